@@ -1,0 +1,1 @@
+//! A keyed delay queue with backoff.

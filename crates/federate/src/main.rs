@@ -1,0 +1,2 @@
+//! One Kubernetes API for many clusters.
+fn main() {}

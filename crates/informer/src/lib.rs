@@ -1,0 +1,1 @@
+//! Members' clients, health and caches, as one federated view.

@@ -1,0 +1,1 @@
+//! Divides replicas among clusters.

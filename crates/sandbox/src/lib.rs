@@ -1,0 +1,1 @@
+//! A local hub and members on real Kubernetes binaries.

@@ -1,0 +1,215 @@
+//! The command line of every daemon.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::credentials::{
+    COMPONENTS, CONTROLLER_MANAGER, SCHEDULER, SIMULATOR, component_kubeconfig, component_user,
+};
+use crate::daemon::{Daemon, Launch};
+use crate::error::Result;
+use crate::layout::{Layout, write};
+use crate::state::{Cluster, HUB, State};
+
+pub(crate) const ETCD: &str = "etcd";
+pub(crate) const CONTROLLER: &str = "controller";
+pub(crate) const API_SERVER: &str = "apiserver";
+
+const AUDIT_POLICY: &str = "audit-policy.json";
+const EGRESS: &str = "egress.json";
+
+/// The hub stores objects for others to run, so it must not act on them, add to them or call their webhooks.
+const HUB_DISABLED_ADMISSION: &str = "MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ResourceQuota,\
+    LimitRanger,ServiceAccount,StorageObjectInUseProtection,DefaultStorageClass,DefaultIngressClass,\
+    PersistentVolumeClaimResize,Priority,DefaultTolerationSeconds,RuntimeClass";
+const HUB_CONTROLLERS: &str = "namespace,garbagecollector,clusterrole-aggregation,ttl-after-finished";
+/// No pod can answer a webhook, and no controller would lift a new node's not-ready taint.
+const MEMBER_DISABLED_ADMISSION: &str =
+    "MutatingAdmissionWebhook,ValidatingAdmissionWebhook,TaintNodesByCondition";
+/// Without the node lifecycle controller, nodes stay Ready with no heartbeats, however long a member was
+/// stopped. The others serve only real kubelets and disks, and some poll ten times a second.
+const MEMBER_CONTROLLERS: &str = "*,-nodelifecycle,-ttl,-attachdetach,-persistentvolume-expander,\
+    -csrsigning,-csrapproving,-csrcleaner";
+
+/// One of a cluster's daemons.
+pub(crate) fn component(layout: &Layout, cluster: &Cluster, component: &str) -> Daemon {
+    Daemon::new(layout, &format!("{}-{component}", cluster.name()))
+}
+
+/// Writes the files that the API servers' flags name.
+pub(crate) fn write_config(layout: &Layout) -> Result<()> {
+    let mut quiet_users = COMPONENTS.map(component_user).to_vec();
+    quiet_users.push("system:apiserver".to_owned());
+    let audit = json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived", "ResponseStarted"],
+        "rules": [
+            {"level": "None", "users": quiet_users},
+            {"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]},
+        ],
+    });
+    write(&layout.config(AUDIT_POLICY), &audit.to_string())?;
+    // A simulated address may be a real host on the user's network. So whatever an API server would send
+    // to a node, pod or Service goes to a socket that cannot exist, whose name explains the failure.
+    let egress = json!({
+        "apiVersion": "apiserver.k8s.io/v1beta1",
+        "kind": "EgressSelectorConfiguration",
+        "egressSelections": [{"name": "cluster", "connection": {
+            "proxyProtocol": "HTTPConnect",
+            "transport": {"uds": {"udsName": "/dev/null/sandbox-nodes-are-simulated"}},
+        }}],
+    });
+    write(&layout.config(EGRESS), &egress.to_string())
+}
+
+/// Builds the command lines of one sandbox.
+#[derive(Clone, Copy)]
+pub(crate) struct Commands<'a> {
+    pub layout: &'a Layout,
+    pub state: &'a State,
+}
+
+impl Commands<'_> {
+    pub fn etcd(self) -> Launch {
+        let ports = [self.state.etcd_port, self.state.etcd_peer_port];
+        let [client, peer] = ports.map(url);
+        let pki = self.layout.pki(ETCD);
+        let mut args = vec![
+            "--name=sandbox".to_owned(),
+            path_flag("data-dir", self.layout.etcd_data()),
+            format!("--listen-client-urls={client}"),
+            format!("--advertise-client-urls={client}"),
+            format!("--listen-peer-urls={peer}"),
+            format!("--initial-advertise-peer-urls={peer}"),
+            format!("--initial-cluster=sandbox={peer}"),
+        ];
+        for side in ["", "peer-"] {
+            args.extend([
+                format!("--{side}client-cert-auth"),
+                path_flag(&format!("{side}trusted-ca-file"), pki.join("ca.crt")),
+                path_flag(&format!("{side}cert-file"), pki.join("server.crt")),
+                path_flag(&format!("{side}key-file"), pki.join("server.key")),
+            ]);
+        }
+        // Frequent snapshots bound the memory that the raft log holds, and the time to replay it.
+        args.extend(words(
+            "--logger=zap --log-level=warn --enable-grpc-gateway=false --snapshot-count=10000",
+        ));
+        let program = self.state.binaries.etcd.clone();
+        Launch { daemon: Daemon::new(self.layout, ETCD), program, args, ports: ports.to_vec() }
+    }
+
+    pub fn api_server(self, cluster: &Cluster) -> Launch {
+        let name = cluster.name();
+        let (pki, etcd) = (self.layout.pki(&name), self.layout.pki(ETCD));
+        let mut args = vec![
+            format!("--secure-port={}", cluster.port),
+            path_flag("tls-cert-file", pki.join("server.crt")),
+            path_flag("tls-private-key-file", pki.join("server.key")),
+            path_flag("client-ca-file", pki.join("ca.crt")),
+            format!("--service-account-issuer=https://{name}.sandbox.invalid"),
+            path_flag("service-account-key-file", pki.join("service-account.pub")),
+            path_flag("service-account-signing-key-file", pki.join("service-account.key")),
+            format!("--etcd-servers={}", url(self.state.etcd_port)),
+            format!("--etcd-prefix=/{name}/{}", cluster.wipes),
+            path_flag("etcd-cafile", etcd.join("ca.crt")),
+            path_flag("etcd-certfile", etcd.join("client.crt")),
+            path_flag("etcd-keyfile", etcd.join("client.key")),
+            // Distinct ranges, so that an address copied from another cluster is refused.
+            format!("--service-cluster-ip-range=10.{}.0.0/16", 96 + u16::from(cluster.number)),
+            path_flag("egress-selector-config-file", self.layout.config(EGRESS)),
+        ];
+        args.extend(words(
+            "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
+             --anonymous-auth=false --authorization-mode=RBAC --allow-privileged=true --profiling=false \
+             --shutdown-watch-termination-grace-period=1s",
+        ));
+        // etcd 3.4 cannot serve streaming lists.
+        if cluster.is_hub() {
+            args.extend([
+                "--feature-gates=WatchList=false,MutatingAdmissionPolicy=true".to_owned(),
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true".to_owned(),
+                format!("--disable-admission-plugins={HUB_DISABLED_ADMISSION}"),
+            ]);
+        } else {
+            args.push("--feature-gates=WatchList=false".to_owned());
+            args.push(format!("--disable-admission-plugins={MEMBER_DISABLED_ADMISSION}"));
+        }
+        if self.state.audit {
+            args.push(path_flag("audit-policy-file", self.layout.config(AUDIT_POLICY)));
+            args.push(path_flag("audit-log-path", self.layout.audit_log(&name)));
+            args.extend(words("--audit-log-maxsize=20 --audit-log-maxbackup=1"));
+        }
+        let program = self.state.binaries.api_server.clone();
+        Launch {
+            daemon: component(self.layout, cluster, API_SERVER),
+            program,
+            args,
+            ports: vec![cluster.port],
+        }
+    }
+
+    pub fn controller_manager(self, cluster: &Cluster) -> Launch {
+        let mut args = quiet_client_flags();
+        args.push("--feature-gates=WatchListClient=false".to_owned());
+        if cluster.is_hub() {
+            // Given no signing key it runs no token controller, so members' RBAC gains nothing on the hub.
+            args.push(format!("--controllers={HUB_CONTROLLERS}"));
+        } else {
+            let pki = self.layout.pki(&cluster.name());
+            args.extend([
+                format!("--controllers={MEMBER_CONTROLLERS}"),
+                path_flag("service-account-private-key-file", pki.join("service-account.key")),
+                path_flag("root-ca-file", pki.join("ca.crt")),
+            ]);
+        }
+        self.client(cluster, CONTROLLER_MANAGER, &self.state.binaries.controller_manager, args)
+    }
+
+    pub fn scheduler(self, member: &Cluster) -> Launch {
+        self.client(member, SCHEDULER, &self.state.binaries.scheduler, quiet_client_flags())
+    }
+
+    pub fn simulator(self, member: &Cluster) -> Launch {
+        let args = vec!["simulate-nodes".to_owned(), format!("--member={}", member.number)];
+        self.client(member, SIMULATOR, &self.state.federate, args)
+    }
+
+    pub fn controller(self, extra_args: &[String]) -> Launch {
+        let port = self.state.controller_port;
+        let mut args = vec![
+            "run".to_owned(),
+            path_flag("kubeconfig", self.layout.kubeconfig(HUB)),
+            format!("--listen=127.0.0.1:{port}"),
+        ];
+        args.extend_from_slice(extra_args);
+        let program = self.state.federate.clone();
+        Launch { daemon: Daemon::new(self.layout, CONTROLLER), program, args, ports: vec![port] }
+    }
+
+    /// A daemon that talks to its cluster and listens nowhere.
+    fn client(self, cluster: &Cluster, name: &str, program: &Path, mut args: Vec<String>) -> Launch {
+        args.push(path_flag("kubeconfig", component_kubeconfig(self.layout, cluster, name)));
+        let daemon = component(self.layout, cluster, name);
+        Launch { daemon, program: program.to_owned(), args, ports: Vec::new() }
+    }
+}
+
+/// No listener and no lease to renew, and a rate limit that does not pace a large rollout.
+fn quiet_client_flags() -> Vec<String> {
+    words("--secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=1000").collect()
+}
+
+fn words(flags: &str) -> impl Iterator<Item = String> {
+    flags.split_whitespace().map(str::to_owned)
+}
+
+fn path_flag(name: &str, path: PathBuf) -> String {
+    format!("--{name}={}", path.display())
+}
+
+fn url(port: u16) -> String {
+    format!("https://127.0.0.1:{port}")
+}

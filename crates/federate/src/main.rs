@@ -1,2 +1,67 @@
-//! One Kubernetes API for many clusters.
-fn main() {}
+//! The `federate` command.
+
+mod kubeconfig;
+mod membership;
+mod run;
+mod sandbox;
+
+use std::{io::IsTerminal, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+/// One Kubernetes API for many clusters.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(flatten)]
+    hub: kubeconfig::HubArgs,
+    /// Log every failed request too.
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a local hub, members and the controller; or restart one member.
+    Up(sandbox::UpArgs),
+    /// Stop the sandbox, or one of its members. Data stays.
+    Down(sandbox::DownArgs),
+    /// Run the controller against a hub.
+    Run(run::Args),
+    /// Add a cluster to the federation.
+    Join(membership::JoinArgs),
+    /// Take a member out of the federation. Its workloads stay unless purged.
+    Unjoin(membership::UnjoinArgs),
+    #[command(hide = true)]
+    SimulateNodes(sandbox::SimulateArgs),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let Cli { hub, verbose, command } = Cli::parse();
+    // Only our own logs are kept: kube's quote the bodies that it cannot parse, Secrets among them.
+    let ours = Targets::new().with_target("federate", if verbose { Level::DEBUG } else { Level::INFO });
+    let format =
+        tracing_subscriber::fmt::layer().with_target(false).with_ansi(std::io::stderr().is_terminal());
+    tracing_subscriber::registry().with(format.with_writer(std::io::stderr)).with(ours).init();
+
+    let result = match command {
+        Command::Up(args) => sandbox::up(args).await,
+        Command::Down(args) => sandbox::down(args).await,
+        Command::Run(args) => run::run(&hub, args).await,
+        Command::Join(args) => membership::join(&hub, args).await,
+        Command::Unjoin(args) => membership::unjoin(&hub, args).await,
+        Command::SimulateNodes(args) => sandbox::simulate(args).await,
+    };
+    if let Err(error) = result {
+        eprintln!("error: {error:#}");
+        // An exec plugin that hangs would keep the runtime from shutting down.
+        std::process::exit(1);
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,31 @@
+//! Well-known names.
+
+/// The prefix of every label, annotation and finalizer of ours.
+pub const PREFIX: &str = "federate.dev/";
+
+/// The namespace that holds our state on the hub, and our account in a member.
+pub const SYSTEM_NAMESPACE: &str = "federate-system";
+/// The field manager, and user agent, of everything that we write.
+pub const FIELD_MANAGER: &str = "federate";
+
+/// Label on a copy: the name of the federation that manages it.
+pub const MANAGED_BY: &str = "federate.dev/managed-by";
+/// Label on a hub object: `"true"` keeps it on the hub.
+pub const HUB_ONLY: &str = "federate.dev/hub-only";
+/// Label on what `join` makes in a member: the name of the federation.
+pub const JOINED_TO: &str = "federate.dev/joined-to";
+
+/// Annotation on a hub object: its [`Record`](crate::Record).
+pub const PLACEMENT: &str = "federate.dev/placement";
+/// Annotation on a Namespace: the [`Mode`](crate::Mode) of its objects that have no policy.
+pub const DEFAULT_PLACEMENT: &str = "federate.dev/default-placement";
+/// Annotation on a Cluster: `unjoin` is under way, and the controller must leave the member alone.
+pub const LEAVING: &str = "federate.dev/leaving";
+
+/// Finalizer that holds a hub object until its copies are dealt with.
+pub const MEMBERS_FINALIZER: &str = "federate.dev/members";
+/// Kubernetes' own finalizer. The API server strips it when a delete asks for a cascade.
+pub const ORPHAN_FINALIZER: &str = "orphan";
+
+/// The key of a member's credential in its Secret.
+pub const KUBECONFIG: &str = "kubeconfig";

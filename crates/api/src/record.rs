@@ -1,0 +1,108 @@
+//! The placement record: where a hub object's copies belong. It is on the hub before any member is
+//! touched, so a restart finds the same plan.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+const VERSION: u64 = 1;
+
+/// How an object is spread over its members.
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Every member gets the object; `replicas` is the fleet's total.
+    #[default]
+    Divided,
+    /// Every member gets the object whole.
+    Duplicated,
+    /// The object stays on the hub. Copies made earlier are left as they are.
+    None,
+}
+
+/// Text that names no [`Mode`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a placement; use divided, duplicated or none")]
+pub struct InvalidMode(String);
+
+impl FromStr for Mode {
+    type Err = InvalidMode;
+
+    fn from_str(text: &str) -> Result<Self, InvalidMode> {
+        match text {
+            "divided" => Ok(Self::Divided),
+            "duplicated" => Ok(Self::Duplicated),
+            "none" => Ok(Self::None),
+            _ => Err(InvalidMode(text.chars().take(64).collect())),
+        }
+    }
+}
+
+/// The value of the annotation [`PLACEMENT`](crate::keys::PLACEMENT).
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// How the object is spread.
+    pub mode: Mode,
+    /// A divided workload's replicas by member. A member that is not listed runs none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub split: BTreeMap<String, u32>,
+}
+
+/// Why an annotation gave no [`Record`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    /// Not ours, or damaged. The copies still tell where the object is.
+    #[error("the placement record is malformed")]
+    Malformed,
+    /// Written by a later release, whose meaning this one must not guess.
+    #[error("the placement record has version {0}, which needs a newer federate")]
+    Newer(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    v: u64,
+    #[serde(flatten)]
+    body: T,
+}
+
+impl FromStr for Record {
+    type Err = RecordError;
+
+    fn from_str(text: &str) -> Result<Self, RecordError> {
+        let stored: Versioned<serde_json::Value> =
+            serde_json::from_str(text).map_err(|_| RecordError::Malformed)?;
+        if stored.v > VERSION {
+            return Err(RecordError::Newer(stored.v));
+        }
+        serde_json::from_value(stored.body).map_err(|_| RecordError::Malformed)
+    }
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(&Versioned { v: VERSION, body: self }).map_err(|_| fmt::Error)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_fixed() {
+        let text = r#"{"v":1,"mode":"divided","split":{"eu":2,"us":1}}"#;
+        let record: Record = text.parse().unwrap();
+        assert_eq!(record.split, [("eu".into(), 2), ("us".into(), 1)].into());
+        assert_eq!(record.to_string(), text);
+    }
+
+    #[test]
+    fn a_later_version_is_told_apart_from_damage() {
+        assert_eq!(r#"{"v":2,"other":[]}"#.parse::<Record>(), Err(RecordError::Newer(2)));
+        for text in ["", "{}", "[]", r#"{"v":1}"#, r#"{"v":1,"mode":"divided","split":{"a":-1}}"#] {
+            assert_eq!(text.parse::<Record>(), Err(RecordError::Malformed), "{text}");
+        }
+    }
+}

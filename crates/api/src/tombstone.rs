@@ -1,0 +1,66 @@
+//! Work owed to members that were offline when a hub object was deleted.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What to do with which copies, once their members return.
+#[derive(CustomResource, Serialize, Deserialize, Clone, Debug, PartialEq, JsonSchema)]
+#[kube(
+    group = "federate.dev",
+    version = "v1alpha1",
+    kind = "Tombstone",
+    namespaced,
+    doc = "A deletion or release that offline members have yet to receive.",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Action","type":"string","jsonPath":".spec.action"}"#,
+    printcolumn = r#"{"name":"Kind","type":"string","jsonPath":".spec.object.kind"}"#,
+    printcolumn = r#"{"name":"Object namespace","type":"string","jsonPath":".spec.object.namespace"}"#,
+    printcolumn = r#"{"name":"Object","type":"string","jsonPath":".spec.object.name"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct TombstoneSpec {
+    /// The hub object that was deleted.
+    pub object: ObjectRef,
+    /// What its deletion asked for.
+    pub action: Removal,
+    /// When it left the hub. Copies created later are spared.
+    pub deleted_at: Time,
+    /// The members that the work is owed to.
+    pub members: Vec<OwedMember>,
+}
+
+/// Names an object of any kind.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, JsonSchema)]
+pub struct ObjectRef {
+    /// The API group; empty for the core group.
+    #[serde(default)]
+    pub group: String,
+    /// The kind.
+    pub kind: String,
+    /// The namespace; empty for a cluster-scoped object.
+    #[serde(default)]
+    pub namespace: String,
+    /// The name.
+    pub name: String,
+}
+
+/// How a copy stops being ours: Delete removes it, Release takes our label off and leaves it running.
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, Hash, JsonSchema)]
+#[expect(missing_docs, reason = "documented variants would make the schema a oneOf")]
+pub enum Removal {
+    Delete,
+    Release,
+}
+
+/// A member that has yet to act.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, JsonSchema)]
+pub struct OwedMember {
+    /// The member's name.
+    pub name: String,
+    /// Its copy when last seen. That copy is never spared, whatever the member's clock says.
+    #[serde(rename = "copyUID", skip_serializing_if = "Option::is_none")]
+    pub copy_uid: Option<String>,
+}

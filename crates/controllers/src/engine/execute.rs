@@ -1,0 +1,117 @@
+//! Carries out a plan: hands members' actions to their lanes, and writes to the hub.
+
+use federate_api::{Tombstone, TombstoneSpec, keys};
+use federate_informer::{Error, Key, Verb};
+use serde_json::json;
+
+use super::{Engine, observe::Observation};
+use crate::{
+    hub::{Grave, status_patch},
+    plan::{Action, HubWrite, Notice, Plan, Snapshot},
+};
+
+impl Engine {
+    pub(super) async fn execute(&self, observation: Observation, plan: Plan) -> Result<(), Error> {
+        let Observation { snapshot, grave, lanes } = observation;
+        let key = &snapshot.key;
+        let actions = plan.actions.into_iter().chain(std::iter::repeat(Action::Hold));
+        for ((lane, turn), action) in lanes.into_iter().zip(actions) {
+            lane.submit(key, turn, action);
+        }
+        if let Some(delay) = plan.recheck {
+            self.waker.queue.deliver_after(key.clone(), delay);
+        }
+
+        let mut notices = plan.notices;
+        let written = match (plan.first, plan.status) {
+            (Some(write), _) => self.store(&snapshot, grave.as_deref(), write).await,
+            (None, Some(status)) => {
+                let version = snapshot.object.as_ref().map_or(0, |object| object.version);
+                self.write_object(key, Verb::PatchStatus(&status_patch(version, status))).await
+            }
+            (None, None) => Ok(()),
+        };
+        if let Err(error) = &written {
+            notices.retain(|notice| notice.is_warning);
+            if !error.is_outage() && !matches!(error.code(), Some(404 | 409)) {
+                let message =
+                    format!("the hub refused the controller's write: {}", snapshot.kind.explain(error));
+                notices.push(Notice::warning("HubRefused", message));
+            }
+        }
+        let subject = match (&snapshot.object, &grave) {
+            (Some(object), _) => Some((key.clone(), &object.uid)),
+            (None, grave) => grave.as_ref().map(|grave| (Grave::key(key), &grave.uid)),
+        };
+        if let Some((subject, uid)) = subject {
+            for notice in &notices {
+                self.reporter.report(&subject, uid, notice).await;
+            }
+            if notices.iter().any(|notice| notice.is_warning) {
+                self.waker.queue.deliver_after(key.clone(), super::report::REPEAT_AFTER / 3);
+            }
+        }
+        match written {
+            // The watch will tell what became of the object.
+            Err(error) if error.code() == Some(404) && grave.is_none() && self.hub.object(key).is_none() => {
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    /// Every write names the version that it was planned from, so a newer intent is never overwritten.
+    async fn store(&self, snapshot: &Snapshot, grave: Option<&Grave>, write: HubWrite) -> Result<(), Error> {
+        let key = &snapshot.key;
+        let version = snapshot.object.as_ref().map(|object| object.version.to_string());
+        match write {
+            HubWrite::Claim { finalizers, record } => {
+                let annotations = json!({keys::PLACEMENT: record.to_string()});
+                let metadata =
+                    json!({"resourceVersion": version, "finalizers": finalizers, "annotations": annotations});
+                self.write_object(key, Verb::Merge(&json!({"metadata": metadata}))).await?;
+                self.waker.wake(key);
+            }
+            HubWrite::Finalize { finalizers } => {
+                let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
+                self.hub.client.call(key, Verb::Merge(&patch)).await?;
+            }
+            HubWrite::Tombstone(spec) => self.store_tombstone(key, grave, spec).await?,
+        }
+        Ok(())
+    }
+
+    async fn write_object(&self, key: &Key, verb: Verb<'_>) -> Result<(), Error> {
+        self.hub.cache_of(key.resource).ok_or(Error::Malformed)?.write(&self.hub.client, key, verb).await
+    }
+
+    async fn store_tombstone(
+        &self,
+        of: &Key,
+        old: Option<&Grave>,
+        new: Option<TombstoneSpec>,
+    ) -> Result<(), Error> {
+        let (key, client) = (Grave::key(of), &self.hub.client);
+        match (old, new) {
+            (None, None) => return Ok(()),
+            // The watch wakes the object once the Tombstone has left the cache.
+            (Some(old), None) => {
+                return client
+                    .call(&key, Verb::Delete { uid: &old.uid, version: Some(old.version) })
+                    .await
+                    .map(drop);
+            }
+            (Some(old), Some(spec)) => {
+                let patch = json!({"metadata": {"resourceVersion": old.version.to_string()}, "spec": spec});
+                self.hub.tombstones.write(client, &key, Verb::Merge(&patch)).await?;
+            }
+            (None, Some(spec)) => {
+                let mut tombstone = json!(Tombstone::new(&key.name, spec));
+                tombstone["metadata"]["labels"] = json!({keys::HUB_ONLY: "true"});
+                self.hub.tombstones.write(client, &key, Verb::Create(&tombstone)).await?;
+            }
+        }
+        self.waker.queue.deliver(of.clone());
+        Ok(())
+    }
+}

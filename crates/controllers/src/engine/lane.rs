@@ -1,0 +1,228 @@
+//! One lane per member: its own queue, its own bound on requests, its own backoff.
+//!
+//! A lane holds at most one action per object, and a newer plan replaces it. It never retries by itself: it
+//! wakes the object, and delays the next action if that repeats the last. The same delay slows a fight with
+//! something in the member that keeps undoing a write.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use dashmap::DashMap;
+use federate_deliverer::{Backoff, Deliverer};
+use federate_informer::Key;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Waker, Writer};
+use crate::plan::{Action, Attempt, Outcome, Problem};
+
+/// Requests under way to one member.
+const WIDTH: usize = 16;
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(30) };
+/// Repairs that are made at once, before they count as a fight.
+const FREE_REPAIRS: u32 = 5;
+/// How long an attempt is remembered. Longer than the longest backoff.
+const MEMORY: Duration = Duration::from_secs(90);
+
+/// Counts an object's finished attempts, to recognise a plan made before the last one ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Turn(u64);
+
+#[derive(Default)]
+struct Slot {
+    turn: Turn,
+    queued: Option<Action>,
+    in_flight: bool,
+    last: Option<Past>,
+}
+
+struct Past {
+    attempt: Arc<Attempt>,
+    ended: Instant,
+    /// How many attempts before it had the same intent.
+    repeats: u32,
+    /// How long the next with the same intent must wait.
+    pause: Duration,
+}
+
+#[derive(Default)]
+pub struct Lane {
+    slots: Mutex<HashMap<Key, Slot>>,
+    queue: Deliverer<Key>,
+}
+
+impl Lane {
+    /// The object's turn, whether a request is under way, and the last attempt.
+    pub fn look(&self, key: &Key) -> (Turn, bool, Option<Arc<Attempt>>) {
+        let read =
+            |slot: &Slot| (slot.turn, slot.in_flight, slot.last.as_ref().map(|past| past.attempt.clone()));
+        self.slots.lock().get(key).map(read).unwrap_or_default()
+    }
+
+    /// Sets what to do next for an object. An action planned before the last attempt ended is dropped,
+    /// since that attempt wakes the object again.
+    pub fn submit(&self, key: &Key, turn: Turn, action: Action) {
+        let mut slots = self.slots.lock();
+        if action == Action::Hold {
+            slots.get_mut(key).into_iter().for_each(|slot| slot.queued = None);
+            return;
+        }
+        let slot = slots.entry(key.clone()).or_insert_with(|| Slot { turn, ..Slot::default() });
+        if slot.in_flight || slot.turn != turn {
+            return;
+        }
+        let repeated = slot.last.as_ref().filter(|past| past.attempt.intent == action.intent());
+        let delay = repeated.map_or(Duration::ZERO, |past| past.pause.saturating_sub(past.ended.elapsed()));
+        slot.queued = Some(action);
+        self.queue.deliver_after(key.clone(), delay);
+    }
+
+    fn begin(&self, key: &Key) -> Option<(Action, Option<Arc<Attempt>>)> {
+        let mut slots = self.slots.lock();
+        let slot = slots.get_mut(key)?;
+        let action = slot.queued.take()?;
+        slot.in_flight = true;
+        Some((action, slot.last.as_ref().map(|past| past.attempt.clone())))
+    }
+
+    fn end(&self, key: &Key, intent: u64, mut outcome: Outcome) {
+        let mut slots = self.slots.lock();
+        let slot = slots.entry(key.clone()).or_default();
+        let earlier =
+            slot.last.take().filter(|past| past.attempt.intent == intent && past.ended.elapsed() < MEMORY);
+        let was_failing = earlier.as_ref().is_some_and(|past| {
+            matches!(&past.attempt.outcome, Outcome::Failed(problem) if *problem != Problem::contested())
+        });
+        let succeeded = matches!(outcome, Outcome::Applied | Outcome::Altered { .. });
+        // A success after failures is the first of its run, not a repair.
+        let repeats =
+            earlier.filter(|_| !(succeeded && was_failing)).map_or(0, |past| past.repeats.saturating_add(1));
+        let pause = match repeats.checked_sub(if succeeded { FREE_REPAIRS } else { 0 }) {
+            Some(excess) => BACKOFF.delay(excess),
+            None => Duration::ZERO,
+        };
+        if outcome == Outcome::Applied && repeats >= FREE_REPAIRS {
+            outcome = Outcome::Failed(Problem::contested());
+        }
+        slot.last = Some(Past {
+            attempt: Arc::new(Attempt { intent, outcome }),
+            ended: Instant::now(),
+            repeats,
+            pause,
+        });
+        slot.in_flight = false;
+        slot.turn.0 += 1;
+    }
+
+    fn sweep(&self) {
+        let mut slots = self.slots.lock();
+        slots.retain(|_, slot| {
+            let matters = |past: &Past| {
+                past.ended.elapsed() < MEMORY || matches!(past.attempt.outcome, Outcome::Altered { .. })
+            };
+            slot.in_flight || slot.queued.is_some() || slot.last.as_ref().is_some_and(matters)
+        });
+        slots.shrink_to_fit();
+    }
+
+    async fn run(&self, member: &str, writer: &Writer, waker: &Waker) {
+        let deliveries = stream::repeat(()).then(|()| self.queue.next());
+        let serve = |delivery: federate_deliverer::Delivery<'_, Key>| {
+            let key = delivery.key().clone();
+            async move {
+                let Some((action, last)) = self.begin(&key) else { return };
+                let outcome = writer.perform(member, &key, &action, last.as_deref()).await;
+                self.end(&key, action.intent(), outcome);
+                waker.wake(&key);
+            }
+        };
+        deliveries.for_each_concurrent(WIDTH, serve).await;
+    }
+}
+
+/// Every member's lane. Dropping it ends their tasks.
+pub struct Lanes {
+    writer: Arc<Writer>,
+    waker: Arc<Waker>,
+    lanes: DashMap<Arc<str>, (Arc<Lane>, AbortOnDropHandle<()>)>,
+}
+
+impl Lanes {
+    pub fn new(writer: Writer, waker: Arc<Waker>) -> Self {
+        Self { writer: Arc::new(writer), waker, lanes: DashMap::new() }
+    }
+
+    /// A member's lane, started on first use.
+    pub fn of(&self, member: &Arc<str>) -> Arc<Lane> {
+        if let Some(entry) = self.lanes.get(member) {
+            return entry.0.clone();
+        }
+        let start = || {
+            let lane = Arc::new(Lane::default());
+            let (running, member) = (lane.clone(), member.clone());
+            let (writer, waker) = (self.writer.clone(), self.waker.clone());
+            let task = tokio::spawn(async move { running.run(&member, &writer, &waker).await });
+            (lane, AbortOnDropHandle::new(task))
+        };
+        self.lanes.entry(member.clone()).or_insert_with(start).0.clone()
+    }
+
+    /// Forgets old attempts, and the lanes of members that have left.
+    pub fn sweep(&self, is_member: impl Fn(&str) -> bool) {
+        self.lanes.retain(|member, (lane, _)| {
+            lane.sweep();
+            is_member(member)
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use federate_informer::Resource;
+
+    use super::*;
+
+    /// Submits the same action again, and returns how long the lane held it back.
+    async fn attempt(lane: &Lane, key: &Key, outcome: Outcome) -> Duration {
+        let submitted = Instant::now();
+        lane.submit(key, lane.look(key).0, Action::Verify);
+        drop(lane.queue.next().await);
+        let (action, _) = lane.begin(key).unwrap();
+        lane.end(key, action.intent(), outcome);
+        submitted.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn failures_back_off_and_a_fight_is_slowed_and_named() {
+        let (lane, key) = (Lane::default(), Resource::NAMESPACE.key("", "shop"));
+        let mut delays = Vec::new();
+        for _ in 0..10 {
+            delays.push(attempt(&lane, &key, Outcome::Failed(Problem::refused("no"))).await);
+        }
+        assert!(
+            delays[0].is_zero() && delays[..8].is_sorted() && delays[9] > Duration::from_secs(20),
+            "{delays:?}"
+        );
+
+        attempt(&lane, &key, Outcome::Applied).await;
+        for _ in 0..FREE_REPAIRS {
+            assert_eq!(attempt(&lane, &key, Outcome::Applied).await, Duration::ZERO);
+        }
+        assert!(attempt(&lane, &key, Outcome::Applied).await > Duration::ZERO);
+        assert_eq!(lane.look(&key).2.unwrap().outcome, Outcome::Failed(Problem::contested()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stale_or_withdrawn_action_is_never_sent() {
+        let (lane, key) = (Lane::default(), Resource::NAMESPACE.key("", "shop"));
+        let (before, ..) = lane.look(&key);
+        attempt(&lane, &key, Outcome::Applied).await;
+        lane.submit(&key, before, Action::Verify);
+        assert!(lane.begin(&key).is_none());
+
+        lane.submit(&key, lane.look(&key).0, Action::Verify);
+        lane.submit(&key, before, Action::Hold);
+        assert!(lane.begin(&key).is_none());
+    }
+}

@@ -1,0 +1,101 @@
+//! The sync engine: observe, plan, execute.
+//!
+//! Keys are queued, never events, and one key is never worked on twice at once. A reconcile may await the
+//! hub, but never a member: members' work goes to their lanes, which wake the key when it is done.
+
+mod execute;
+mod lane;
+mod observe;
+mod report;
+mod wake;
+mod write;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use federate_deliverer::Backoff;
+use federate_informer::{Error, Fleet, Key};
+use futures::future::select_all;
+use lane::Lanes;
+use report::Reporter;
+use tokio::task::JoinSet;
+pub use wake::Waker;
+use write::Writer;
+
+use crate::{Clock, Settings, hub::Hub, kinds, metrics::Metrics, model::Copy, plan};
+
+/// Reconciles that may wait for the hub at once.
+const WORKERS: usize = 16;
+const RETRY: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(30) };
+const SWEEP_PERIOD: Duration = Duration::from_secs(30);
+
+pub struct Engine {
+    settings: Settings,
+    clock: Arc<dyn Clock>,
+    hub: Arc<Hub>,
+    fleet: Arc<Fleet<Copy>>,
+    waker: Arc<Waker>,
+    reporter: Arc<Reporter>,
+    lanes: Lanes,
+}
+
+impl Engine {
+    pub fn new(
+        settings: Settings,
+        federation: Arc<str>,
+        clock: Arc<dyn Clock>,
+        fleet: Arc<Fleet<Copy>>,
+        waker: Arc<Waker>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let hub = waker.hub.clone();
+        let reporter = Arc::new(Reporter::new(hub.client.clone(), clock.clone()));
+        let writer = Writer { federation, fleet: fleet.clone(), reporter: reporter.clone(), metrics };
+        Self { settings, clock, hub, fleet, reporter, lanes: Lanes::new(writer, waker.clone()), waker }
+    }
+
+    /// Runs until dropped. The fleet must already hold the hub's members.
+    pub async fn run(self: Arc<Self>) -> Infallible {
+        let mut workers = JoinSet::new();
+        for _ in 0..WORKERS {
+            workers.spawn(self.clone().work());
+        }
+        let crashed = async {
+            // A lost worker would leave keys unserved in silence.
+            let Some(Err(error)) = workers.join_next().await else { return std::future::pending().await };
+            std::panic::resume_unwind(error.try_into_panic().unwrap_or_else(|error| Box::new(error)))
+        };
+        let jobs: [futures::future::BoxFuture<'_, Infallible>; 3] =
+            [Box::pin(crashed), Box::pin(self.waker.run()), Box::pin(self.sweep())];
+        select_all(jobs).await.0
+    }
+
+    async fn work(self: Arc<Self>) -> Infallible {
+        loop {
+            let delivery = self.waker.queue.next().await;
+            // Everything is woken when the hub's caches have synced.
+            if !self.hub.is_synced() {
+                continue;
+            }
+            if let Err(error) = self.reconcile(delivery.key()).await {
+                tracing::debug!(object = %delivery.key(), code = error.code(), "the hub did not take a request");
+                delivery.retry(&RETRY);
+            }
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    async fn reconcile(&self, key: &Key) -> Result<(), Error> {
+        let Some(kind) = kinds::of(key) else { return Ok(()) };
+        let observation = self.observe(key, kind).await?;
+        let plan = plan::plan(&observation.snapshot);
+        self.execute(observation, plan).await
+    }
+
+    async fn sweep(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(SWEEP_PERIOD).await;
+            self.lanes.sweep(|member| self.fleet.member(member).is_some());
+            self.reporter.sweep();
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Maps what changes, on the hub and in members, to the keys that must be planned again.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use federate_deliverer::Deliverer;
+use federate_informer::{Change, Event, Key};
+use tokio::sync::Notify;
+
+use crate::{
+    hub::{Grave, Hub},
+    model::{Copy, HubObject},
+};
+
+/// Gathers members' status changes, so that a rollout makes a few hub writes and not one per pod.
+const STATUS_DELAY: Duration = Duration::from_millis(500);
+/// Gathers fleet-wide wake-ups, which come in bursts.
+const BURST: Duration = Duration::from_millis(50);
+
+pub struct Waker {
+    pub hub: Arc<Hub>,
+    pub queue: Deliverer<Key>,
+    everything: Notify,
+}
+
+impl Waker {
+    pub fn new(hub: Arc<Hub>) -> Self {
+        Self { hub, queue: Deliverer::new(), everything: Notify::new() }
+    }
+
+    /// Wakes an object, and what is in it if it is a Namespace.
+    pub fn wake(&self, key: &Key) {
+        self.queue.deliver(key.clone());
+        if key.is_namespace() {
+            for (inside, _) in self.hub.objects.iter().flat_map(|cache| cache.within(&key.name)) {
+                self.queue.deliver(inside);
+            }
+        }
+    }
+
+    pub fn wake_everything(&self) {
+        self.everything.notify_one();
+    }
+
+    pub fn on_object(&self, change: Change<'_, HubObject>) {
+        match change {
+            Change::Object { key, .. } => self.wake(key),
+            Change::Synced => self.wake_everything(),
+            Change::Failed => {}
+        }
+    }
+
+    pub fn on_tombstone(&self, change: Change<'_, Grave>) {
+        match change {
+            Change::Object { old, new, .. } => {
+                for grave in old.or(new).into_iter() {
+                    self.queue.deliver(grave.of.clone());
+                    // A member's namespace is deleted only after its contents' Tombstones.
+                    grave.of.parent().into_iter().for_each(|namespace| self.queue.deliver(namespace));
+                }
+            }
+            Change::Synced => self.wake_everything(),
+            Change::Failed => {}
+        }
+    }
+
+    pub fn on_member(&self, event: &Event<'_, Copy>) {
+        let gist = |copy: &Copy| (copy.digest, copy.replicas, copy.terminating);
+        match event {
+            Event::Store(_, Change::Object { key, old, new }) if old.map(gist) == new.map(gist) => {
+                self.queue.deliver_after((*key).clone(), STATUS_DELAY);
+            }
+            Event::Store(_, Change::Object { key, .. }) => self.wake(key),
+            Event::Store(_, Change::Synced | Change::Failed) | Event::Health => self.wake_everything(),
+        }
+    }
+
+    /// Serves [`Waker::wake_everything`].
+    pub async fn run(&self) -> Infallible {
+        loop {
+            for (key, _) in self.hub.objects.iter().flat_map(|cache| cache.all()) {
+                self.queue.deliver(key);
+            }
+            for (_, grave) in self.hub.tombstones.all() {
+                self.queue.deliver(grave.of.clone());
+            }
+            tokio::time::sleep(BURST).await;
+            self.everything.notified().await;
+        }
+    }
+}

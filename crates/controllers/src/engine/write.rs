@@ -1,0 +1,217 @@
+//! Makes one attempt at one action in one member. Every request names the object that it means, so none
+//! can hit a foreign object that the label-filtered cache does not see.
+
+use std::sync::Arc;
+
+use federate_api::{Removal, keys::MANAGED_BY};
+use federate_informer::{Client, Error, Fleet, Key, Store, Ticket, Verb};
+use serde_json::{Value, json};
+
+use super::Reporter;
+use crate::{
+    kinds::{self, Kind, namespace},
+    metrics::Metrics,
+    model::{Copy, Manifest, is_ours, items},
+    plan::{Action, Attempt, Notice, Outcome, Problem},
+};
+
+/// The field manager of a replace, whose claim on the fields is dropped right after.
+const REPAIR_MANAGER: &str = "federate-repair";
+
+pub struct Writer {
+    pub federation: Arc<str>,
+    pub fleet: Arc<Fleet<Copy>>,
+    pub reporter: Arc<Reporter>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Writer {
+    pub async fn perform(&self, member: &str, key: &Key, action: &Action, last: Option<&Attempt>) -> Outcome {
+        let Some(handle) = self.fleet.member(member) else { return Outcome::Overtaken };
+        let (Some(client), Some(store), Some(kind)) =
+            (handle.client_for(key.resource), handle.store(key.resource), kinds::of(key))
+        else {
+            return Outcome::Overtaken;
+        };
+        let job = Job { writer: self, member, client, store, ticket: store.ticket(), key, kind };
+        let in_conflict =
+            matches!(last, Some(Attempt { outcome: Outcome::Failed(p), .. }) if p.is_conflict());
+        let result = match action {
+            Action::Hold => Ok(Outcome::Overtaken),
+            Action::Verify => job.look().await.map(|found| match found {
+                Found::Ours => Outcome::Overtaken,
+                Found::Foreign | Found::Nothing => Outcome::Gone,
+            }),
+            // A conflict is watched by reading, so that it causes no writes at rest.
+            Action::Apply { manifest, replicas, uid: None } => {
+                job.create(manifest, *replicas, in_conflict || key.is_namespace()).await
+            }
+            Action::Apply { manifest, replicas, uid: Some(uid) } => {
+                job.update(manifest, *replicas, uid).await
+            }
+            Action::Remove { removal, uid, version } => job.remove(*removal, uid, *version).await,
+        };
+        result.unwrap_or_else(|error| {
+            let why = kind.explain(&error);
+            tracing::debug!(member, object = %key, why, "a request failed");
+            Outcome::Failed(if error.is_outage() {
+                Problem::waiting("does not answer")
+            } else {
+                Problem::refused(why)
+            })
+        })
+    }
+}
+
+enum Found {
+    Ours,
+    Foreign,
+    Nothing,
+}
+
+struct Job<'a> {
+    writer: &'a Writer,
+    member: &'a str,
+    client: &'a Client,
+    store: &'a Store<Copy>,
+    ticket: Ticket,
+    key: &'a Key,
+    kind: &'static dyn Kind,
+}
+
+impl Job<'_> {
+    async fn write(&self, verb: Verb<'_>) -> Result<Value, Error> {
+        let answer = self.client.call(self.key, verb).await;
+        self.writer.metrics.count_member_write(self.member, answer.is_ok());
+        answer
+    }
+
+    fn remember(&self, object: Value) -> Option<Arc<Copy>> {
+        let copy = Arc::new(Copy::read(self.kind, object, &self.writer.federation)?);
+        self.store.remember(self.ticket, self.key, copy.version, copy.clone());
+        Some(copy)
+    }
+
+    async fn look(&self) -> Result<Found, Error> {
+        let found = self.client.get(self.key).await?;
+        Ok(found
+            .map_or(Found::Nothing, |object| self.remember(object).map_or(Found::Foreign, |_| Found::Ours)))
+    }
+
+    async fn apply(
+        &self,
+        object: &Value,
+        manifest: &Manifest,
+        replicas: Option<u32>,
+    ) -> Result<Outcome, Error> {
+        Ok(match self.remember(self.write(Verb::Apply(object)).await?) {
+            Some(copy) if (copy.digest, copy.replicas) == (manifest.digest, replicas) => Outcome::Applied,
+            Some(copy) => Outcome::Altered { digest: copy.digest, replicas: copy.replicas },
+            None => Outcome::Failed(Problem::refused(format!("its admission drops the label {MANAGED_BY}"))),
+        })
+    }
+
+    async fn create(
+        &self,
+        manifest: &Manifest,
+        replicas: Option<u32>,
+        look_first: bool,
+    ) -> Result<Outcome, Error> {
+        let mut found = if look_first { self.look().await? } else { Found::Nothing };
+        if let Found::Nothing = found {
+            let mut object = manifest.render(self.key, replicas);
+            // With a version that no object has, an apply creates a missing object and leaves any other alone.
+            object["metadata"]["resourceVersion"] = "1".into();
+            match self.apply(&object, manifest, replicas).await {
+                Err(error) if error.is_outage() => return Err(error),
+                // Admission and validation may reject the merge with a foreign object before the version does.
+                Err(error) => match self.look().await? {
+                    Found::Nothing if error.code() != Some(409) => return Err(error),
+                    seen => found = seen,
+                },
+                created => return created,
+            }
+        }
+        Ok(match found {
+            Found::Foreign => Outcome::Failed(Problem::conflict(self.key.is_namespace())),
+            Found::Ours | Found::Nothing => Outcome::Overtaken,
+        })
+    }
+
+    async fn update(&self, manifest: &Manifest, replicas: Option<u32>, uid: &str) -> Result<Outcome, Error> {
+        let mut object = manifest.render(self.key, replicas);
+        object["metadata"]["uid"] = uid.into();
+        match self.apply(&object, manifest, replicas).await {
+            Err(error) if is_stale(&error) || faults(&error, "metadata.uid") => Ok(Outcome::Overtaken),
+            Err(error) if self.kind.is_workload() && faults(&error, "spec.") => {
+                match self.replace_spec(&object).await {
+                    Ok(true) => self.apply(&object, manifest, replicas).await,
+                    Ok(false) => Ok(Outcome::Overtaken),
+                    Err(second) if is_stale(&second) => Ok(Outcome::Overtaken),
+                    Err(_) => Err(error),
+                }
+            }
+            other => other,
+        }
+    }
+
+    /// A hand edit can leave a field, such as another kind of probe, that is invalid beside ours and that an
+    /// apply cannot remove. Returns false if the copy is no longer the one that was meant.
+    async fn replace_spec(&self, wanted: &Value) -> Result<bool, Error> {
+        let mut live = self.client.call(self.key, Verb::Get).await?;
+        if !is_ours(&live, &self.writer.federation) || live["metadata"]["uid"] != wanted["metadata"]["uid"] {
+            return Ok(false);
+        }
+        live["spec"] = wanted["spec"].clone();
+        let replaced = self.write(Verb::Replace { object: &live, manager: REPAIR_MANAGER }).await?;
+        // A second owner would keep fields alive after the user has dropped them.
+        let managers = items(&replaced["metadata"]["managedFields"]);
+        if let Some(index) = managers.iter().position(|entry| entry["manager"] == REPAIR_MANAGER) {
+            let path = format!("/metadata/managedFields/{index}");
+            let patch = json!([
+                {"op": "test", "path": "/metadata/uid", "value": wanted["metadata"]["uid"]},
+                {"op": "test", "path": format!("{path}/manager"), "value": REPAIR_MANAGER},
+                {"op": "remove", "path": path},
+            ]);
+            self.write(Verb::Patch(&patch)).await?;
+        }
+        Ok(true)
+    }
+
+    async fn remove(&self, removal: Removal, uid: &str, version: u64) -> Result<Outcome, Error> {
+        let tenant = match removal {
+            Removal::Delete if self.key.is_namespace() => {
+                namespace::foreign_tenant(self.client, &self.key.name, &self.writer.federation).await?
+            }
+            _ => None,
+        };
+        let result = if removal == Removal::Delete && tenant.is_none() {
+            self.write(Verb::Delete { uid, version: Some(version) }).await
+        } else {
+            let metadata =
+                json!({"uid": uid, "resourceVersion": version.to_string(), "labels": {MANAGED_BY: null}});
+            self.write(Verb::Merge(&json!({"metadata": metadata}))).await
+        };
+        match (result, tenant) {
+            (Err(error), _) if !is_stale(&error) => return Err(error),
+            (Ok(_), Some(tenant)) => {
+                let message = format!("{} keeps this namespace, because it holds {tenant}.", self.member);
+                self.writer.reporter.report(self.key, "", &Notice::warning("NamespaceKept", message)).await;
+            }
+            _ => {}
+        }
+        Ok(Outcome::Overtaken)
+    }
+}
+
+/// Whether the object is gone or has changed since it was cached.
+fn is_stale(error: &Error) -> bool {
+    matches!(error.code(), Some(404 | 409))
+}
+
+/// Whether validation rejected a field under this path.
+fn faults(error: &Error, path: &str) -> bool {
+    let Error::Refused(status) = error else { return false };
+    status.code == 422
+        && status.details.iter().flat_map(|d| &d.causes).any(|cause| cause.field.starts_with(path))
+}

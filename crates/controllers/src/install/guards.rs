@@ -1,0 +1,107 @@
+//! The admission policies that make a stock hub safe to federate from.
+
+use federate_api::keys::{HUB_ONLY, MEMBERS_FINALIZER, ORPHAN_FINALIZER, SYSTEM_NAMESPACE};
+use federate_informer::{Key, Resource};
+use serde_json::{Value, json};
+
+use crate::kinds;
+
+const GROUP: &str = "admissionregistration.k8s.io";
+pub const POLICY: &Resource =
+    &Resource::new(GROUP, "v1", "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+pub const BINDING: &Resource =
+    &Resource::new(GROUP, "v1", "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
+
+/// The mutating policy and its binding, in each version that a hub may serve, best first.
+pub static MUTATING: [[Resource; 2]; 2] = [mutating("v1"), mutating("v1beta1")];
+
+const fn mutating(version: &'static str) -> [Resource; 2] {
+    [
+        Resource::new(GROUP, version, "MutatingAdmissionPolicy", "mutatingadmissionpolicies"),
+        Resource::new(GROUP, version, "MutatingAdmissionPolicyBinding", "mutatingadmissionpolicybindings"),
+    ]
+}
+
+pub const KEEP_ORPHAN: &str = "keep-orphan.federate.dev";
+const NO_TOKENS: &str = "no-tokens.federate.dev";
+const KEEP_FINALIZERS: &str = "keep-finalizers.federate.dev";
+
+fn updates_of_federated_kinds() -> Value {
+    let rule = |resource: &Resource| json!({"apiGroups": [resource.group], "apiVersions": ["*"], "resources": [resource.plural], "operations": ["UPDATE"]});
+    json!({"resourceRules": kinds::ALL.iter().map(|kind| rule(kind.resource())).collect::<Vec<_>>()})
+}
+
+fn finalizers(object: &str) -> String {
+    format!("{object}.metadata.?finalizers.orValue([])")
+}
+
+fn bound(
+    name: &str,
+    resources: [&'static Resource; 2],
+    spec: Value,
+    mut binding: Value,
+) -> Vec<(Key, Value)> {
+    binding["policyName"] = name.into();
+    let object = |(resource, spec): (&'static Resource, Value)| {
+        (resource.key("", name), json!({"metadata": {"labels": {HUB_ONLY: "true"}}, "spec": spec}))
+    };
+    resources.into_iter().zip([spec, binding]).map(object).collect()
+}
+
+/// The policies that the controller cannot do without.
+pub fn validating() -> Vec<(Key, Value)> {
+    let (old, new) = (finalizers("oldObject"), finalizers("object"));
+    // The garbage collector strips `orphan` within milliseconds. A controller that was down would then
+    // take an orphaning delete for a cascade.
+    let keep_orphan = json!({
+        "matchConstraints": updates_of_federated_kinds(),
+        "matchConditions": [{"name": "terminating", "expression": "has(oldObject.metadata.deletionTimestamp)"}],
+        "validations": [{
+            "expression": format!(
+                "!('{ORPHAN_FINALIZER}' in {old}) || '{ORPHAN_FINALIZER}' in {new} || !('{MEMBERS_FINALIZER}' in {new})"
+            ),
+            "message": "federate has yet to release this object's copies; remove both finalizers to skip that",
+        }],
+    });
+    // RBAC that is meant for members is live on the hub too, so its accounts must get no token here.
+    let no_tokens = json!({
+        "matchConstraints": {"resourceRules": [
+            {"apiGroups": [""], "apiVersions": ["*"], "resources": ["serviceaccounts/token"], "operations": ["CREATE"]},
+        ]},
+        "validations": [{
+            "expression": format!(
+                "request.namespace.startsWith('kube-') || request.namespace in ['{SYSTEM_NAMESPACE}', 'federation-only']"
+            ),
+            "message": "the hub issues no tokens in namespaces that can be propagated; use federation-only",
+        }],
+    });
+    let deny = || json!({"validationActions": ["Deny"]});
+    [
+        bound(KEEP_ORPHAN, [POLICY, BINDING], keep_orphan, deny()),
+        bound(NO_TOKENS, [POLICY, BINDING], no_tokens, deny()),
+    ]
+    .concat()
+}
+
+/// Puts our finalizers back when a replace strips them, so that no delete can slip through before the
+/// controller would have.
+pub fn keep_finalizers([policy, binding]: &'static [Resource; 2]) -> Vec<(Key, Value)> {
+    let (old, new) = (finalizers("oldObject"), finalizers("object"));
+    let stripped = format!(
+        "!has(oldObject.metadata.deletionTimestamp) && '{MEMBERS_FINALIZER}' in {old} && !('{MEMBERS_FINALIZER}' in {new})"
+    );
+    let restored = format!(
+        "{new} + {old}.filter(f, f in ['{MEMBERS_FINALIZER}', '{ORPHAN_FINALIZER}'] && !(f in {new}))"
+    );
+    let spec = json!({
+        "matchConstraints": updates_of_federated_kinds(),
+        "matchConditions": [{"name": "stripped", "expression": stripped}],
+        "failurePolicy": "Ignore",
+        "reinvocationPolicy": "Never",
+        "mutations": [{
+            "patchType": "JSONPatch",
+            "jsonPatch": {"expression": format!("[JSONPatch{{op: 'add', path: '/metadata/finalizers', value: {restored}}}]")},
+        }],
+    });
+    bound(KEEP_FINALIZERS, [policy, binding], spec, json!({}))
+}

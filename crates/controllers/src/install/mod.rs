@@ -1,0 +1,173 @@
+//! Checks that a cluster is fit to be a hub, and keeps our CRDs, policies and name installed there.
+
+pub mod guards;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use federate_api::{
+    Cluster, InvalidName, Tombstone, check_name,
+    keys::{HUB_ONLY, SYSTEM_NAMESPACE},
+};
+use federate_informer::{Client, Key, Query, Request, Resource, Verb};
+use kube::CustomResourceExt;
+use rand::RngExt;
+use serde_json::{Value, json};
+
+use crate::{
+    hub::{CLUSTER, CRD},
+    kinds::{ConfigMap, Kind},
+    model::items,
+};
+
+/// How soon something of ours that was deleted from the hub is put back.
+const MAINTENANCE_PERIOD: Duration = Duration::from_secs(10);
+pub const SERVICE_ACCOUNT: &Resource = &Resource::new("", "v1", "ServiceAccount", "serviceaccounts");
+
+/// Why the controller cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The flag is no valid name.
+    #[error(transparent)]
+    Name(#[from] InvalidName),
+    /// The hub already has another name.
+    #[error(
+        "this hub's federation is named {stored}, not {asked}, and copies carry that name; drop --federation-name"
+    )]
+    Renamed {
+        /// The hub's.
+        stored: String,
+        /// The flag's.
+        asked: String,
+    },
+    /// The hub has members, but its name was deleted.
+    #[error(
+        "this hub has members but has lost its name; pass the copies' managed-by label as --federation-name"
+    )]
+    NameLost,
+    /// The cluster would run what is applied to it.
+    #[error(
+        "this cluster runs workloads itself ({0}), so it cannot be a hub; use a dedicated API server, as `federate up` does"
+    )]
+    RunsWorkloads(&'static str),
+    /// The hub is too old for the deletion guard.
+    #[error(
+        "the hub does not serve ValidatingAdmissionPolicy, which safe deletion needs; use Kubernetes 1.30 or later"
+    )]
+    TooOld,
+    /// A request failed.
+    #[error("cannot set up the hub, check its health and this user's rights: {0}")]
+    Hub(federate_informer::Error),
+    /// A metric is ill-defined.
+    #[error(transparent)]
+    Metrics(#[from] prometheus::Error),
+}
+
+impl From<federate_informer::Error> for Error {
+    fn from(error: federate_informer::Error) -> Self {
+        Self::Hub(error)
+    }
+}
+
+/// Who this hub is.
+pub struct Identity {
+    pub federation: Arc<str>,
+    pub hub_uid: String,
+}
+
+fn name_key() -> Key {
+    ConfigMap.resource().key(SYSTEM_NAMESPACE, "federation")
+}
+
+/// The federation's name, once a controller has run on this hub.
+pub async fn stored_name(hub: &Client) -> Result<Option<String>, federate_informer::Error> {
+    Ok(hub.get(&name_key()).await?.and_then(|stored| Some(stored["data"]["name"].as_str()?.to_owned())))
+}
+
+/// Makes every check before the first write.
+pub async fn prepare(hub: &Client, asked: Option<&str>) -> Result<Identity, Error> {
+    asked.map(check_name).transpose()?;
+    let hub_uid = hub.cluster_uid().await?;
+    if has_any(hub, &Resource::NODE).await? == Some(true) {
+        return Err(Error::RunsWorkloads("it has nodes"));
+    }
+    if hub.get(&SERVICE_ACCOUNT.key("kube-system", "default")).await?.is_some() {
+        return Err(Error::RunsWorkloads(
+            "it runs the stock controllers, which made kube-system's default ServiceAccount",
+        ));
+    }
+    has_any(hub, guards::POLICY).await?.ok_or(Error::TooOld)?;
+
+    let name = match (stored_name(hub).await?, asked) {
+        (Some(stored), Some(asked)) if stored != asked => {
+            return Err(Error::Renamed { stored, asked: asked.into() });
+        }
+        (Some(stored), _) => stored,
+        (None, Some(asked)) => asked.to_owned(),
+        (None, None) if has_any(hub, CLUSTER).await? == Some(true) => return Err(Error::NameLost),
+        (None, None) => format!("fed-{:08x}", rand::rng().random::<u32>()),
+    };
+    check_name(&name)?;
+    install(hub, &name).await?;
+    Ok(Identity { federation: name.into(), hub_uid })
+}
+
+/// Puts back whatever is deleted or edited. While nothing is, it only reads.
+pub async fn maintain(hub: &Client, federation: &str) -> Infallible {
+    loop {
+        tokio::time::sleep(MAINTENANCE_PERIOD).await;
+        if let Err(error) = install(hub, federation).await {
+            tracing::warn!(%error, "cannot check the hub's set-up");
+        }
+    }
+}
+
+/// Whether there is an object of a kind; `None` if the kind is not served.
+async fn has_any(
+    hub: &Client,
+    resource: &'static Resource,
+) -> Result<Option<bool>, federate_informer::Error> {
+    match hub.send(Request::List { query: &Query::all(resource).metadata(), limit: 1, resume: None }).await {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        other => Ok(Some(!items(&other?["items"]).is_empty())),
+    }
+}
+
+async fn install(hub: &Client, federation: &str) -> Result<(), federate_informer::Error> {
+    let metadata = json!({"labels": {HUB_ONLY: "true"}});
+    let mut objects = vec![
+        (Resource::NAMESPACE.key("", SYSTEM_NAMESPACE), json!({"metadata": metadata})),
+        // Being immutable, it also stops the second of two first starts that made up different names.
+        (name_key(), json!({"metadata": metadata, "immutable": true, "data": {"name": federation}})),
+    ];
+    objects.extend(guards::validating());
+    for resources in &guards::MUTATING {
+        if has_any(hub, &resources[0]).await?.is_some() {
+            objects.extend(guards::keep_finalizers(resources));
+            break;
+        }
+    }
+    for crd in [Cluster::crd(), Tombstone::crd()] {
+        let key = CRD.key("", crd.metadata.name.as_deref().unwrap_or_default());
+        objects.push((key, json!({"metadata": metadata, "spec": crd.spec})));
+    }
+
+    for (key, content) in objects {
+        if !hub.get(&key).await?.is_some_and(|live| contains(&live, &content)) {
+            hub.call(&key, Verb::Apply(&key.object(content))).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether `live` is `wanted`, give or take what the API server defaults and omits.
+fn contains(live: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Object(fields) => fields.iter().all(|(name, value)| contains(&live[name], value)),
+        Value::Array(list) => {
+            list.len() == items(live).len()
+                && items(live).iter().zip(list).all(|(live, item)| contains(live, item))
+        }
+        Value::Number(number) => live.as_f64() == number.as_f64(),
+        _ => live == wanted,
+    }
+}

@@ -1,0 +1,95 @@
+//! Deployments. Their hub status reads as one cluster's would, so that stock tools tell the truth.
+
+use federate_informer::Resource;
+use serde_json::Value;
+
+use super::{
+    Kind, pod_template,
+    workload::{Counts, Status, has_seen},
+};
+use crate::{
+    model::count,
+    plan::{Progress, name_some},
+};
+
+pub struct Deployment;
+
+impl Kind for Deployment {
+    fn resource(&self) -> &'static Resource {
+        const { &Resource::new("apps", "v1", "Deployment", "deployments") }
+    }
+
+    fn is_workload(&self) -> bool {
+        true
+    }
+
+    fn prepare(&self, object: &mut Value) {
+        pod_template::deduplicate(object);
+    }
+
+    fn status(&self, progress: &Progress<'_>, old: &Value) -> Option<Value> {
+        let spec = &progress.object.manifest.as_ref()?.content()["spec"];
+        let wanted = progress.object.replicas?;
+        let counts = Counts::of(progress);
+        let mut status = Status::new(progress, counts, old);
+        status.number("updatedReplicas", counts.updated);
+        status.number("unavailableReplicas", wanted.saturating_sub(counts.available));
+
+        // `kubectl wait` trusts a condition when there is no observedGeneration at all.
+        let is_placed = status.is_observed() && progress.online().next().is_some();
+        if is_placed && counts.available >= wanted.saturating_sub(max_unavailable(spec, wanted)) {
+            status.condition(
+                "Available",
+                "True",
+                "MinimumReplicasAvailable",
+                "Enough replicas are available.",
+            );
+        } else {
+            status.condition(
+                "Available",
+                "False",
+                "MinimumReplicasUnavailable",
+                "Too few replicas are available.",
+            );
+        }
+
+        let stalled: Vec<_> = progress
+            .online()
+            .filter(|part| has_seen(part))
+            .filter(|part| {
+                part.copy.and_then(|copy| copy.rollout.trouble.as_ref()).is_some_and(|t| t.stalled)
+            })
+            .map(|part| part.member)
+            .collect();
+        let done = Counts { replicas: wanted, updated: wanted, ready: wanted, available: wanted };
+        let (verdict, reason, message) = if spec["paused"] == true {
+            ("Unknown", "DeploymentPaused", "The rollout is paused.".to_owned())
+        } else if !stalled.is_empty() {
+            (
+                "False",
+                "ProgressDeadlineExceeded",
+                format!("The rollout timed out in {}.", name_some(&stalled)),
+            )
+        } else if is_placed && counts == done && progress.online().all(has_seen) {
+            ("True", "NewReplicaSetAvailable", "The rollout is complete.".to_owned())
+        } else {
+            ("True", "ReplicaSetUpdated", "The rollout is not complete.".to_owned())
+        };
+        status.condition("Progressing", verdict, reason, message);
+        Some(status.finish())
+    }
+}
+
+/// As the Deployment controller resolves it: rounded down, but 1 if nothing could roll otherwise.
+fn max_unavailable(spec: &Value, replicas: u32) -> u32 {
+    let limits = &spec["strategy"]["rollingUpdate"];
+    let hundredths = |limit: &Value| match limit.as_str().and_then(|text| text.strip_suffix('%')) {
+        Some(percent) => percent.parse::<u64>().unwrap_or(0).saturating_mul(replicas.into()),
+        None => u64::from(count(limit).unwrap_or(0)) * 100,
+    };
+    match (hundredths(&limits["maxUnavailable"]) / 100, hundredths(&limits["maxSurge"])) {
+        _ if limits.is_null() => 0,
+        (0, 0) => 1,
+        (unavailable, _) => unavailable.try_into().unwrap_or(u32::MAX),
+    }
+}

@@ -1,0 +1,73 @@
+//! Services. Each member allocates its own addresses and ports.
+
+use federate_informer::{Key, Resource};
+use serde_json::Value;
+
+use super::Kind;
+use crate::model::{items, owned_fields, remove};
+
+pub struct Service;
+
+impl Kind for Service {
+    fn resource(&self) -> &'static Resource {
+        const { &Resource::new("", "v1", "Service", "services") }
+    }
+
+    fn stays_on_hub(&self, key: &Key, _: &Value) -> bool {
+        (&*key.namespace, &*key.name) == ("default", "kubernetes")
+    }
+
+    fn prepare(&self, object: &mut Value) {
+        // The API server allocates after it records managers, so only what a user wrote has one.
+        let written: Vec<Value> = items(&object["metadata"]["managedFields"])
+            .iter()
+            .filter_map(|entry| Some(owned_fields(object["spec"].clone(), entry["fieldsV1"].get("f:spec")?)))
+            .collect();
+        let Some(spec) = object.get_mut("spec") else { return };
+
+        remove(spec, "clusterIPs");
+        if spec["clusterIP"] != "None" {
+            remove(spec, "clusterIP");
+        }
+        for field in ["ipFamilies", "ipFamilyPolicy", "healthCheckNodePort"] {
+            if written.iter().all(|part| part[field].is_null()) {
+                remove(spec, field);
+            }
+        }
+        for port in spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten() {
+            let mut written_ports = written.iter().flat_map(|part| items(&part["ports"]));
+            if !written_ports.any(|chosen| chosen["nodePort"] == port["nodePort"]) {
+                remove(port, "nodePort");
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_the_hub_allocated_goes_and_what_the_user_chose_stays() {
+        let mut service = json!({
+            "metadata": {"managedFields": [{"fieldsV1": {"f:spec": {"f:ports": {
+                r#"k:{"port":80,"protocol":"TCP"}"#: {".": {}, "f:port": {}, "f:nodePort": {}},
+                r#"k:{"port":81,"protocol":"TCP"}"#: {".": {}, "f:port": {}},
+            }}}}]},
+            "spec": {
+                "clusterIP": "10.0.0.9", "clusterIPs": ["10.0.0.9"], "ipFamilies": ["IPv4"],
+                "ipFamilyPolicy": "SingleStack", "healthCheckNodePort": 31000,
+                "ports": [
+                    {"port": 80, "protocol": "TCP", "nodePort": 30080},
+                    {"port": 81, "protocol": "TCP", "nodePort": 31999},
+                ],
+            },
+        });
+        Service.prepare(&mut service);
+        let ports =
+            json!([{"port": 80, "protocol": "TCP", "nodePort": 30080}, {"port": 81, "protocol": "TCP"}]);
+        assert_eq!(service["spec"], json!({"ports": ports}));
+    }
+}

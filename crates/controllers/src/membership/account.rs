@@ -1,0 +1,209 @@
+//! What `join` makes in a member: a ServiceAccount, its token, its binding, and the hub's claim.
+//!
+//! The binding owns the rest. `unjoin` has only this account to work with, so it removes everything in one
+//! request, by deleting the binding, and the member's garbage collector does the remainder.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use federate_api::keys::{JOINED_TO, SYSTEM_NAMESPACE};
+use federate_informer::{Client, Key, Query, Request, Resource, Verb};
+use serde_json::{Value, json};
+
+use super::{Error, poll};
+use crate::{
+    install::SERVICE_ACCOUNT,
+    kinds::{ConfigMap, Kind, Secret},
+    model::{items, text},
+};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const BINDING: &Resource = &Resource::new(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings");
+
+pub struct Account<'a> {
+    member: &'a Client,
+    federation: &'a str,
+    namespace: Key,
+    binding: Key,
+    account: Key,
+    token: Key,
+    claim: Key,
+}
+
+impl<'a> Account<'a> {
+    pub fn new(member: &'a Client, federation: &'a str) -> Self {
+        let name = Self::name(federation);
+        Self {
+            member,
+            federation,
+            namespace: Resource::NAMESPACE.key("", SYSTEM_NAMESPACE),
+            binding: BINDING.key("", &name),
+            account: SERVICE_ACCOUNT.key(SYSTEM_NAMESPACE, &name),
+            token: Secret.resource().key(SYSTEM_NAMESPACE, &name),
+            claim: ConfigMap.resource().key(SYSTEM_NAMESPACE, &name),
+        }
+    }
+
+    pub fn name(federation: &str) -> String {
+        format!("federate-{federation}")
+    }
+
+    async fn get(&self, key: &Key) -> Result<Option<Value>, Error> {
+        self.member.get(key).await.map_err(Error::Member)
+    }
+
+    /// Reads one of the account's objects, and refuses a stranger's of the same name.
+    async fn get_own(&self, key: &Key) -> Result<Option<Value>, Error> {
+        match self.get(key).await? {
+            Some(object) if object["metadata"]["labels"][JOINED_TO] != self.federation => {
+                Err(Error::Refused(format!(
+                    "the member has a {key} that `federate join` did not make; remove or rename it"
+                )))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// The UID of the hub that has claimed this member under our federation's name.
+    pub async fn claimant(&self) -> Result<Option<String>, Error> {
+        if self.get_own(&self.binding).await?.is_none() {
+            return Ok(None);
+        }
+        Ok(self.get_own(&self.claim).await?.map(|claim| text(&claim["data"]["hub"]).to_owned()))
+    }
+
+    /// Makes the present token worthless. A token names its ServiceAccount's UID, so both must go.
+    pub async fn revoke(&self) -> Result<(), Error> {
+        for key in [&self.token, &self.account] {
+            if let Some(object) = self.get_own(key).await? {
+                discard(self.member, key, &object).await.map_err(Error::Member)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes what is missing and returns the token. What it made is added to `made`, also on failure.
+    pub async fn ensure(&self, hub_uid: &str, made: &mut Vec<(Key, Value)>) -> Result<String, Error> {
+        self.await_earlier_removal().await?;
+        let labels = json!({JOINED_TO: self.federation});
+        if self.get(&self.namespace).await?.is_none() {
+            self.put(&self.namespace, json!({"metadata": {"labels": labels}}), made).await?;
+        }
+        let binding = json!({
+            "metadata": {"labels": labels},
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", "namespace": SYSTEM_NAMESPACE, "name": self.account.name}],
+        });
+        let binding = self.put(&self.binding, binding, made).await?;
+        let metadata = json!({"labels": labels, "ownerReferences": self.owned_by(&binding)});
+        self.put(&self.account, json!({"metadata": metadata}), made).await?;
+        self.put(&self.claim, json!({"metadata": metadata, "data": {"hub": hub_uid}}), made).await?;
+        let mut secret = json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"});
+        secret["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": self.account.name});
+        self.put(&self.token, secret, made).await?;
+
+        let filled = poll(7, || async {
+            let secret = self.get(&self.token).await?.unwrap_or_default();
+            let token = BASE64_STANDARD.decode(text(&secret["data"]["token"])).ok();
+            Ok(token.and_then(|bytes| String::from_utf8(bytes).ok()).filter(|token| !token.is_empty()))
+        });
+        filled.await?.ok_or_else(|| {
+            Error::Refused(
+                "the member issued no ServiceAccount token; check that its kube-controller-manager runs"
+                    .into(),
+            )
+        })
+    }
+
+    fn owned_by(&self, binding: &Value) -> Value {
+        let uid = &binding["metadata"]["uid"];
+        json!([{"apiVersion": BINDING.api_version(), "kind": BINDING.kind, "name": self.binding.name, "uid": uid}])
+    }
+
+    async fn put(&self, key: &Key, content: Value, made: &mut Vec<(Key, Value)>) -> Result<Value, Error> {
+        let existed = self.get_own(key).await?.is_some();
+        let object = self.member.call(key, Verb::Apply(&key.object(content))).await.map_err(Error::Member)?;
+        if !existed {
+            made.push((key.clone(), object.clone()));
+        }
+        Ok(object)
+    }
+
+    /// The garbage collector may still be at work after an `unjoin`, and would take what is made now.
+    async fn await_earlier_removal(&self) -> Result<(), Error> {
+        let cleared = poll(60, || async {
+            let is_bound = self.get_own(&self.binding).await?.is_some();
+            for key in [&self.namespace, &self.account, &self.token, &self.claim] {
+                let object = self.get(key).await?.unwrap_or_default();
+                let metadata = &object["metadata"];
+                let is_garbage = !is_bound && metadata["ownerReferences"][0]["name"] == *self.binding.name;
+                if is_garbage || metadata["deletionTimestamp"].is_string() {
+                    return Ok(None);
+                }
+            }
+            Ok(Some(()))
+        });
+        cleared.await?.ok_or_else(|| {
+            Error::Refused(format!(
+                "the member is still deleting things in {SYSTEM_NAMESPACE}; try again when it is done"
+            ))
+        })
+    }
+
+    /// Removes the account. The namespace goes too if `join` made it and it holds nothing else.
+    pub async fn remove(&self) -> Result<(), Error> {
+        let Some(binding) = self.get_own(&self.binding).await? else { return Ok(()) };
+        let namespace = self.get(&self.namespace).await?.unwrap_or_default();
+        if namespace["metadata"]["labels"][JOINED_TO].is_string() && self.is_alone().await.unwrap_or(false) {
+            let patch = json!({"metadata": {"ownerReferences": self.owned_by(&binding)}});
+            self.member.call(&self.namespace, Verb::Merge(&patch)).await.map_err(Error::Member)?;
+        }
+        discard(self.member, &self.binding, &binding).await.map_err(Error::Member)
+    }
+
+    /// Whether the namespace holds, of any kind, only this account and what every namespace has.
+    async fn is_alone(&self) -> Result<bool, federate_informer::Error> {
+        let groups = self.member.send(Request::Path("/apis")).await?;
+        let preferred =
+            items(&groups["groups"]).iter().map(|group| text(&group["preferredVersion"]["groupVersion"]));
+        for root in
+            ["/api/v1".to_owned()].into_iter().chain(preferred.map(|version| format!("/apis/{version}")))
+        {
+            for resource in items(&self.member.send(Request::Path(&root)).await?["resources"]) {
+                let plural = text(&resource["name"]);
+                let is_listable = items(&resource["verbs"]).iter().any(|verb| verb == "list");
+                if resource["namespaced"] != true || !is_listable || plural == "events" {
+                    continue;
+                }
+                let path = format!("{root}/namespaces/{SYSTEM_NAMESPACE}/{plural}?limit=5");
+                let is_expected = |object: &Value| {
+                    let metadata = &object["metadata"];
+                    metadata["labels"][JOINED_TO] == self.federation
+                        || [("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt")]
+                            .contains(&(plural, text(&metadata["name"])))
+                };
+                if !items(&self.member.send(Request::Path(&path)).await?["items"]).iter().all(is_expected) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Deletes this object, whatever controllers have added to it since it was read.
+pub async fn discard(client: &Client, key: &Key, object: &Value) -> Result<(), federate_informer::Error> {
+    match client.call(key, Verb::Delete { uid: text(&object["metadata"]["uid"]), version: None }).await {
+        Err(error) if error.code() != Some(404) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Every copy of one kind that is ours, in a member.
+pub async fn copies(member: &Client, kind: &dyn Kind, federation: &str) -> Result<Vec<(Key, Value)>, Error> {
+    let labels = Some(format!("{}={federation}", federate_api::keys::MANAGED_BY));
+    let objects = member
+        .list(&Query { labels, ..Query::all(kind.resource()).metadata() })
+        .await
+        .map_err(Error::Member)?;
+    let ours = objects.into_iter().filter(|object| crate::model::is_ours(object, federation));
+    Ok(ours.filter_map(|object| Some((kind.resource().key_of(&object)?, object))).collect())
+}

@@ -1,0 +1,162 @@
+//! `federate join`.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use federate_api::{
+    Cluster, ClusterSpec, SecretRef, check_name,
+    keys::{HUB_ONLY, JOINED_TO, KUBECONFIG, LEAVING, SYSTEM_NAMESPACE},
+};
+use federate_informer::{Client, Key, Verb, credential};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{
+    Error,
+    account::{Account, discard},
+    clusters, federation_name, poll,
+};
+use crate::{
+    cluster::READY,
+    hub::CLUSTER,
+    kinds::{Kind, Secret},
+};
+
+/// A cluster to add.
+pub struct Join<'a> {
+    /// Its name in the federation.
+    pub name: &'a str,
+    /// The cluster, with the user's own credentials. These are used now and never stored.
+    pub member: &'a Client,
+    /// Its address and how to trust it, with no file paths.
+    pub endpoint: &'a kube::config::Cluster,
+    /// Added to its Cluster. Labels that it already has stay.
+    pub labels: &'a BTreeMap<String, String>,
+    /// Takes it from another hub of the same federation name, whose credential then stops working.
+    pub take_over: bool,
+}
+
+/// Makes an account in the member and registers it on the hub. Running it again mends what is missing.
+/// If it fails, what this run made is removed.
+pub async fn join(hub: &Client, join: &Join<'_>) -> Result<(), Error> {
+    let name = join.name;
+    check_name(name)?;
+    let federation = federation_name(hub).await?;
+    let hub_uid = hub.cluster_uid().await.map_err(Error::Hub)?;
+    let spec = ClusterSpec {
+        server: join.endpoint.server.clone().unwrap_or_default(),
+        secret_ref: SecretRef { name: format!("cluster-{name}") },
+        cluster_uid: join.member.cluster_uid().await.map_err(Error::Member)?,
+    };
+    if spec.cluster_uid == hub_uid {
+        return Err(Error::Refused(
+            "that cluster is the hub itself; give a member's kubeconfig or context".into(),
+        ));
+    }
+    let existing = clusters(hub).await?;
+    existing.iter().try_for_each(|cluster| check_clash(cluster, name, &spec))?;
+
+    let key = CLUSTER.key("", name);
+    let cluster = key.object(json!({"metadata": {"labels": join.labels}, "spec": spec}));
+    hub.call(&key, Verb::TryApply(&cluster)).await.map_err(Error::Hub)?;
+
+    let account = Account::new(join.member, &federation);
+    if account.claimant().await?.is_some_and(|claimant| claimant != hub_uid) {
+        if !join.take_over {
+            return Err(Error::Refused(format!(
+                "another hub named {federation} has joined that cluster; pass --take-over to cut that hub off"
+            )));
+        }
+        account.revoke().await?;
+    }
+
+    let (mut in_member, mut on_hub) = (Vec::new(), Vec::new());
+    let result = async {
+        let token = account.ensure(&hub_uid, &mut in_member).await?;
+        let kubeconfig = kubeconfig(join.endpoint, &token);
+        try_out(&kubeconfig, &spec.server).await?;
+        store_credential(hub, &spec, &federation, &kubeconfig, &mut on_hub).await.map_err(Error::Hub)?;
+        let mut update = cluster.clone();
+        update["metadata"]["annotations"] = json!({LEAVING: null});
+        let is_known = existing.iter().any(|cluster| cluster.name_any() == name);
+        hub.call(&key, if is_known { Verb::Merge(&update) } else { Verb::Create(&cluster) })
+            .await
+            .map_err(Error::Hub)
+    }
+    .await;
+    if result.is_err() {
+        undo(hub, on_hub).await;
+        undo(join.member, in_member).await;
+    }
+    result.map(drop)
+}
+
+fn check_clash(other: &Cluster, name: &str, spec: &ClusterSpec) -> Result<(), Error> {
+    let is_ready = other.condition(READY).is_some_and(|ready| ready.status == "True");
+    match (other.name_any(), other.spec.cluster_uid == spec.cluster_uid) {
+        (joined_as, true) if joined_as != name => Err(Error::Refused(format!(
+            "that cluster is already joined as {joined_as}; use that name, or unjoin it first"
+        ))),
+        // One that is not ready may have been rebuilt, and is accepted anew.
+        (joined_as, false) if joined_as == name && is_ready => Err(Error::Refused(format!(
+            "{name} is another cluster, which is ready; pick another name, or unjoin it first"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn kubeconfig(endpoint: &kube::config::Cluster, token: &str) -> String {
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "member",
+        "contexts": [{"name": "member", "context": {"cluster": "member", "user": "federate"}}],
+        "clusters": [{"name": "member", "cluster": endpoint}],
+        "users": [{"name": "federate", "user": {"token": token}}],
+    });
+    kubeconfig.to_string()
+}
+
+/// Uses the credential as the controller will. A new token and binding take a moment to be honoured.
+async fn try_out(kubeconfig: &str, server: &str) -> Result<(), Error> {
+    let client = credential::connect(kubeconfig.as_bytes(), server)
+        .await
+        .map_err(|error| Error::Refused(format!("the member's kubeconfig cannot be stored: {error}")))?;
+    if poll(5, || async { Ok(client.cluster_uid().await.ok()) }).await?.is_none() {
+        client.cluster_uid().await.map_err(|error| {
+            Error::Refused(format!(
+                "the member does not accept its own ServiceAccount tokens at {server}: {error}"
+            ))
+        })?;
+    }
+    Ok(())
+}
+
+async fn store_credential(
+    hub: &Client,
+    spec: &ClusterSpec,
+    federation: &str,
+    kubeconfig: &str,
+    made: &mut Vec<(Key, Value)>,
+) -> Result<(), federate_informer::Error> {
+    let key = Secret.resource().key(SYSTEM_NAMESPACE, &spec.secret_ref.name);
+    let secret = json!({
+        "metadata": {"labels": {HUB_ONLY: "true", JOINED_TO: federation}},
+        "data": {KUBECONFIG: BASE64_STANDARD.encode(kubeconfig)},
+    });
+    let existed = hub.get(&key).await?.is_some();
+    let stored = hub.call(&key, Verb::Apply(&key.object(secret))).await.map_err(|error| match error {
+        federate_informer::Error::Refused(_) => federate_informer::Error::Unreachable(Secret.explain(&error)),
+        other => other,
+    })?;
+    made.extend((!existed).then_some((key, stored)));
+    Ok(())
+}
+
+async fn undo(client: &Client, made: Vec<(Key, Value)>) {
+    for (key, object) in made.into_iter().rev() {
+        if let Err(error) = discard(client, &key, &object).await {
+            tracing::warn!(object = %key, %error, "cannot remove what the failed join made");
+        }
+    }
+}

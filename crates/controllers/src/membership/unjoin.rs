@@ -1,0 +1,221 @@
+//! `federate unjoin`.
+
+use std::time::Duration;
+
+use federate_api::{
+    Cluster, Tombstone, check_name,
+    keys::{JOINED_TO, LEAVING, MEMBERS_FINALIZER, SYSTEM_NAMESPACE},
+};
+use federate_informer::{Client, Key, Query, Verb, credential};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{
+    Error,
+    account::{Account, copies, discard},
+    clusters, federation_name, poll,
+};
+use crate::{
+    cluster::{LEFT, READY},
+    hub::{CLUSTER, TOMBSTONE, kubeconfig_in},
+    kinds::{self, Kind, Secret, namespace},
+    model::items,
+    plan::name_some,
+};
+
+/// A member to take out.
+pub struct Unjoin<'a> {
+    /// Its name in the federation.
+    pub name: &'a str,
+    /// Deletes our copies there.
+    pub purge: bool,
+    /// Goes ahead although work is owed to the member, or it cannot be reached.
+    pub force: bool,
+}
+
+/// What became of a former member.
+#[derive(Debug, Default)]
+pub struct Unjoined {
+    /// Copies that were deleted.
+    pub purged: usize,
+    /// Copies that keep running, and that are managed again after a `join`.
+    pub kept: usize,
+    /// What would have been removed and was not, a line each.
+    pub stays: Vec<String>,
+}
+
+/// Takes a member out, and removes what `join` made. If it fails midway, run it again or join again.
+pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error> {
+    let name = unjoin.name;
+    check_name(name)?;
+    let federation = federation_name(hub).await?;
+    let cluster = clusters(hub).await?.into_iter().find(|cluster| cluster.name_any() == name);
+    let cluster = cluster.ok_or_else(|| {
+        Error::Refused(format!("{name} is not a member; `kubectl get clusters` lists them"))
+    })?;
+
+    let tombstones = tombstones_naming(hub, name).await?;
+    let owed = owed_work(hub, &tombstones).await?;
+    if !owed.is_empty() && !unjoin.force {
+        return Err(Error::Refused(format!(
+            "work is still owed to {name}: {}; let the member and the controller catch up, or pass --force",
+            name_some(&owed)
+        )));
+    }
+    let secret_key = Secret.resource().key(SYSTEM_NAMESPACE, &cluster.spec.secret_ref.name);
+    let secret = hub.get(&secret_key).await.map_err(Error::Hub)?.unwrap_or_default();
+    let member = match reach(&cluster, &secret).await {
+        Err(why) if !unjoin.force => {
+            return Err(Error::Refused(format!(
+                "{name} cannot be cleaned up ({why}); mend that, or pass --force"
+            )));
+        }
+        reached => reached.ok(),
+    };
+
+    let mut report = Unjoined { stays: owed, ..Unjoined::default() };
+    let cleaned = match &member {
+        Some(member) => {
+            let_go(hub, name).await?;
+            Some(clean(member, &federation, unjoin.purge, &mut report).await)
+        }
+        None => None,
+    };
+    match cleaned {
+        Some(Ok(())) => {}
+        Some(Err(error)) if !unjoin.force => {
+            return Err(Error::Refused(format!(
+                "{name} is no longer managed, but {error}; run unjoin again"
+            )));
+        }
+        _ => {
+            let account = Account::name(&federation);
+            report.stays.push(format!("every copy, labelled federate.dev/managed-by={federation}"));
+            report.stays.push(format!(
+                "ClusterRoleBinding {account}; deleting it removes the account in {SYSTEM_NAMESPACE}"
+            ));
+        }
+    }
+
+    discard(hub, &CLUSTER.key("", name), &json!(cluster)).await.map_err(Error::Hub)?;
+    for tombstone in tombstones_naming(hub, name).await? {
+        forgive(hub, tombstone, name).await.map_err(Error::Hub)?;
+    }
+    if secret["metadata"]["labels"][JOINED_TO].is_string() {
+        discard(hub, &secret_key, &secret).await.map_err(Error::Hub)?;
+    }
+    Ok(report)
+}
+
+async fn tombstones_naming(hub: &Client, member: &str) -> Result<Vec<Tombstone>, Error> {
+    let objects = hub.list(&Query::within(TOMBSTONE, SYSTEM_NAMESPACE)).await.map_err(Error::Hub)?;
+    let tombstones =
+        objects.into_iter().filter_map(|object| serde_json::from_value::<Tombstone>(object).ok());
+    Ok(tombstones.filter(|tombstone| tombstone.spec.members.iter().any(|owed| owed.name == member)).collect())
+}
+
+/// Tombstones, and deletions that the controller has yet to carry out.
+async fn owed_work(hub: &Client, tombstones: &[Tombstone]) -> Result<Vec<String>, Error> {
+    let mut owed = Vec::new();
+    for Tombstone { spec, .. } in tombstones {
+        let object = &spec.object;
+        let path = [object.namespace.as_str(), &object.name].join("/");
+        owed.push(format!("{} {} ({:?} pending)", object.kind, path.trim_start_matches('/'), spec.action));
+    }
+    for resource in kinds::ALL.iter().map(|kind| kind.resource()) {
+        let note = |object: Value| {
+            let metadata = &object["metadata"];
+            if metadata["deletionTimestamp"].is_string()
+                && items(&metadata["finalizers"]).contains(&MEMBERS_FINALIZER.into())
+            {
+                owed.extend(resource.key_of(&object).map(|key| format!("{key} (being deleted)")));
+            }
+        };
+        hub.visit(&Query::all(resource).metadata(), note).await.map_err(Error::Hub)?;
+    }
+    Ok(owed)
+}
+
+async fn reach(cluster: &Cluster, secret: &Value) -> Result<Client, String> {
+    let kubeconfig = kubeconfig_in(secret).ok_or("its credential is missing")?;
+    let client =
+        credential::connect(&kubeconfig, &cluster.spec.server).await.map_err(|error| error.to_string())?;
+    let uid = client
+        .with_deadline(Duration::from_secs(5))
+        .cluster_uid()
+        .await
+        .map_err(|error| error.to_string())?;
+    if uid == cluster.spec.cluster_uid { Ok(client) } else { Err("another cluster is at its address".into()) }
+}
+
+/// Has the controller stop writing to the member, or it would undo a purge. One that is down cannot answer,
+/// and need not.
+async fn let_go(hub: &Client, name: &str) -> Result<(), Error> {
+    let key = CLUSTER.key("", name);
+    hub.call(&key, Verb::Merge(&json!({"metadata": {"annotations": {LEAVING: "true"}}})))
+        .await
+        .map_err(Error::Hub)?;
+    let acknowledged = poll(5, || async {
+        let cluster =
+            serde_json::from_value::<Cluster>(hub.call(&key, Verb::Get).await.map_err(Error::Hub)?).ok();
+        Ok(cluster.filter(|cluster| cluster.condition(READY).is_some_and(|ready| ready.reason == LEFT)))
+    });
+    acknowledged.await.map(drop)
+}
+
+async fn clean(member: &Client, federation: &str, purge: bool, report: &mut Unjoined) -> Result<(), Error> {
+    // Namespaces are first among the kinds, and must go last.
+    for &kind in kinds::ALL.iter().rev() {
+        for (key, copy) in copies(member, kind, federation).await? {
+            if !purge {
+                report.kept += 1;
+            } else if let Some(tenant) = tenant_of(member, &key, federation).await? {
+                report.stays.push(format!("{key}, which holds {tenant}"));
+            } else {
+                delete_copy(member, &key, copy, federation).await.map_err(Error::Member)?;
+                report.purged += 1;
+            }
+        }
+    }
+    Account::new(member, federation).remove().await
+}
+
+async fn tenant_of(member: &Client, key: &Key, federation: &str) -> Result<Option<Key>, Error> {
+    if !key.is_namespace() {
+        return Ok(None);
+    }
+    namespace::foreign_tenant(member, &key.name, federation).await.map_err(Error::Member)
+}
+
+/// A copy's status may change under us, so a conflict is read again, as long as the copy is still ours.
+async fn delete_copy(
+    member: &Client,
+    key: &Key,
+    mut copy: Value,
+    federation: &str,
+) -> Result<(), federate_informer::Error> {
+    for _ in 0..10 {
+        match member.delete(key, &copy).await {
+            Err(error) if error.code() == Some(409) => copy = member.get(key).await?.unwrap_or_default(),
+            done => return done,
+        }
+        if !crate::model::is_ours(&copy, federation) {
+            return Ok(());
+        }
+    }
+    member.delete(key, &copy).await
+}
+
+async fn forgive(
+    hub: &Client,
+    mut tombstone: Tombstone,
+    member: &str,
+) -> Result<(), federate_informer::Error> {
+    let key = TOMBSTONE.key(SYSTEM_NAMESPACE, &tombstone.name_any());
+    tombstone.spec.members.retain(|owed| owed.name != member);
+    if tombstone.spec.members.is_empty() {
+        return discard(hub, &key, &json!(tombstone)).await;
+    }
+    // If another member has just been struck off, this puts it back, and the controller strikes it again.
+    hub.call(&key, Verb::Merge(&json!({"spec": {"members": tombstone.spec.members}}))).await.map(drop)
+}

@@ -1,0 +1,156 @@
+//! Tells whether a copy is as we last wanted it, without keeping the copy or marking it.
+//!
+//! The API server records which fields each manager owns, and takes a field from us when someone else
+//! changes or removes it. So a copy, cut down to our fields, equals what we applied until it drifts, and
+//! whatever a member adds does not count.
+
+use std::fmt;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use serde_json::{Map, Value};
+
+/// A hash of content. It is cryptographic because tenants choose the content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest([u8; 16]);
+
+impl Digest {
+    /// Hashes JSON. A null field counts as absent; an empty map does not, since `selector: {}` means "all".
+    pub fn of(value: &Value) -> Self {
+        let mut bytes = Vec::with_capacity(1024);
+        encode(value, &mut bytes);
+        let mut context = Context::new(&SHA256);
+        context.update(&bytes);
+        let mut digest = [0; 16];
+        digest.copy_from_slice(&context.finish().as_ref()[..16]);
+        Self(digest)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+fn encode(value: &Value, out: &mut Vec<u8>) {
+    let encode_text = |text: &str, out: &mut Vec<u8>| {
+        out.push(b'"');
+        out.extend((text.len() as u64).to_le_bytes());
+        out.extend(text.as_bytes());
+    };
+    match value {
+        Value::String(text) => encode_text(text, out),
+        Value::Array(items) => {
+            out.push(b'[');
+            items.iter().for_each(|item| encode(item, out));
+            out.push(b']');
+        }
+        Value::Object(fields) => {
+            let mut fields: Vec<_> = fields.iter().filter(|(_, value)| !value.is_null()).collect();
+            fields.sort_unstable_by_key(|(name, _)| *name);
+            out.push(b'{');
+            for (name, value) in fields {
+                encode_text(name, out);
+                encode(value, out);
+            }
+            out.push(b'}');
+        }
+        scalar => {
+            out.extend(scalar.to_string().as_bytes());
+            out.push(b';');
+        }
+    }
+}
+
+/// Cuts `value` down to the fields in `set`, a managedFields entry's `fieldsV1`.
+pub fn owned_fields(value: Value, set: &Value) -> Value {
+    let Some(set) = set.as_object().filter(|set| !set.is_empty()) else { return value };
+    match value {
+        Value::Object(mut fields) => set
+            .iter()
+            .filter_map(|(path, inner)| {
+                let (name, value) = fields.remove_entry(path.strip_prefix("f:")?)?;
+                Some((name, owned_fields(value, inner)))
+            })
+            .collect::<Map<_, _>>()
+            .into(),
+        Value::Array(items) => {
+            let owned: Vec<_> =
+                set.iter().filter_map(|(path, inner)| Some((Element::parse(path)?, inner))).collect();
+            let keep = |item: Value| {
+                let (_, inner) = owned.iter().find(|(element, _)| element.is(&item))?;
+                Some(owned_fields(item, inner))
+            };
+            items.into_iter().filter_map(keep).collect()
+        }
+        scalar => scalar,
+    }
+}
+
+/// How managedFields names an element of a list.
+enum Element {
+    Keyed(Map<String, Value>),
+    Equal(Value),
+}
+
+impl Element {
+    fn parse(path: &str) -> Option<Self> {
+        match path.split_once(':')? {
+            ("k", keys) => serde_json::from_str(keys).ok().map(Self::Keyed),
+            ("v", value) => serde_json::from_str(value).ok().map(Self::Equal),
+            _ => None,
+        }
+    }
+
+    fn is(&self, item: &Value) -> bool {
+        match self {
+            Self::Keyed(keys) => keys.iter().all(|(name, value)| item[name] == *value),
+            Self::Equal(value) => item == value,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_members_additions_are_cut_away() {
+        let live = json!({
+            "containers": [{"name": "proxy", "image": "p"}, {"name": "app", "image": "a", "tty": true}],
+            "selector": {"app": "web"},
+            "tags": ["theirs", "ours"],
+            "paused": true,
+        });
+        let set = json!({
+            "f:containers": {r#"k:{"name":"app"}"#: {".": {}, "f:name": {}, "f:image": {}}},
+            "f:selector": {},
+            "f:tags": {r#"v:"ours""#: {}},
+            "f:gone": {},
+        });
+        let ours = json!({"containers": [{"name": "app", "image": "a"}], "selector": {"app": "web"}, "tags": ["ours"]});
+        assert_eq!(owned_fields(live, &set), ours);
+    }
+
+    #[test]
+    fn only_null_counts_as_absent() {
+        assert_eq!(Digest::of(&json!({"a": 1, "b": null})), Digest::of(&json!({"a": 1})));
+        let distinct = [
+            json!({}),
+            json!({"a": {}}),
+            json!({"a": []}),
+            json!({"a": ""}),
+            json!({"a": "1"}),
+            json!({"a": 1}),
+            json!({"a": [1, 2]}),
+            json!({"a": [2, 1]}),
+            json!({"a": [12]}),
+            json!({"a": ["b", "c"]}),
+            json!({"a": ["bc"]}),
+        ];
+        let digests: std::collections::HashSet<_> = distinct.iter().map(Digest::of).collect();
+        assert_eq!(digests.len(), distinct.len());
+    }
+}

@@ -1,0 +1,84 @@
+//! What is kept of an object on the hub.
+
+use std::sync::Arc;
+
+use federate_api::{
+    Record, RecordError,
+    keys::{self, HUB_ONLY, MEMBERS_FINALIZER, ORPHAN_FINALIZER, SYSTEM_NAMESPACE},
+};
+use federate_informer::{Key, version_of};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Manifest, count, items, text, time};
+use crate::kinds::Kind;
+
+/// A hub object of a federated kind.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HubObject {
+    pub uid: String,
+    pub version: u64,
+    pub generation: i64,
+    pub deleted_at: Option<Timestamp>,
+    pub finalizers: Vec<String>,
+    pub has_owners: bool,
+    /// Nothing of it, nor in it, leaves the hub.
+    pub hub_only: bool,
+    pub record: Option<Result<Record, RecordError>>,
+    /// `None` for what is never propagated.
+    pub manifest: Option<Arc<Manifest>>,
+    /// A workload's `spec.replicas`.
+    pub replicas: Option<u32>,
+    /// A workload's status, as JSON text.
+    pub status: Box<str>,
+    /// A Namespace's annotation, unparsed.
+    pub default_placement: Option<String>,
+    /// For a Namespace: the hub has finished deleting its contents.
+    pub emptied: bool,
+}
+
+fn is_reserved(namespace: &str) -> bool {
+    namespace.starts_with("kube-") || [SYSTEM_NAMESPACE, "federation-only"].contains(&namespace)
+}
+
+impl HubObject {
+    /// Reads a hub object, unless it is none of our business.
+    pub fn read(kind: &dyn Kind, key: &Key, object: Value, federation: &str) -> Option<Self> {
+        let metadata = &object["metadata"];
+        let annotation = |key: &str| metadata["annotations"][key].as_str();
+        let hub_only = metadata["labels"][HUB_ONLY] == "true"
+            || is_reserved(if key.is_namespace() { &key.name } else { &key.namespace });
+        let propagated = !hub_only && !kind.stays_on_hub(key, &object);
+        let read = Self {
+            uid: metadata["uid"].as_str()?.to_owned(),
+            version: version_of(&object).ok()?,
+            generation: metadata["generation"].as_i64().unwrap_or(0),
+            deleted_at: time(&metadata["deletionTimestamp"]),
+            finalizers: items(&metadata["finalizers"]).iter().map(|name| text(name).to_owned()).collect(),
+            has_owners: !items(&metadata["ownerReferences"]).is_empty(),
+            hub_only,
+            record: annotation(keys::PLACEMENT).map(str::parse),
+            replicas: count(&object["spec"]["replicas"]).filter(|_| kind.is_workload()),
+            status: if kind.is_workload() { object["status"].to_string().into() } else { Box::default() },
+            default_placement: annotation(keys::DEFAULT_PLACEMENT).map(str::to_owned),
+            emptied: items(&object["spec"]["finalizers"]).is_empty(),
+            manifest: propagated.then(|| Arc::new(Manifest::from_hub(kind, object, federation))),
+        };
+        (propagated || read.is_claimed() || key.is_namespace()).then_some(read)
+    }
+
+    /// Whether our finalizer holds it.
+    pub fn is_claimed(&self) -> bool {
+        self.finalizers.iter().any(|name| name == MEMBERS_FINALIZER)
+    }
+
+    /// Whether it carries `orphan`. Once it is deleted, this means that no cascade was asked for.
+    pub fn orphans(&self) -> bool {
+        self.finalizers.iter().any(|name| name == ORPHAN_FINALIZER)
+    }
+
+    /// Its record, if it has one that can be read.
+    pub fn record(&self) -> Option<&Record> {
+        self.record.as_ref()?.as_ref().ok()
+    }
+}

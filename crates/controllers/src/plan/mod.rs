@@ -1,0 +1,103 @@
+//! Decides what to do about one object. Nothing here does I/O or reads a clock.
+//!
+//! A [`Plan`] either writes to the hub or acts on members, never both. So whatever must outlive the process
+//! is stored before a member is touched.
+
+mod deliver;
+mod notice;
+mod place;
+mod remove;
+mod snapshot;
+mod split;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+pub use deliver::{Part, Progress, State};
+use federate_api::{Record, Removal, TombstoneSpec};
+pub use notice::{Notice, Problem, name_some};
+use serde_json::Value;
+pub use snapshot::{Attempt, Gate, MemberView, Outcome, Snapshot};
+
+use crate::model::Manifest;
+
+/// The next step for one object.
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    /// A write that must succeed first. The object is planned again after it.
+    pub first: Option<HubWrite>,
+    /// What to do in each of the snapshot's members. Where it is empty, all hold.
+    pub actions: Vec<Action>,
+    /// The hub object's new status.
+    pub status: Option<Value>,
+    /// What its owner should know.
+    pub notices: Vec<Notice>,
+    /// When to plan again even if nothing changes.
+    pub recheck: Option<Duration>,
+}
+
+/// A change to the state that is stored on the hub.
+#[derive(Debug, PartialEq)]
+pub enum HubWrite {
+    /// Sets the object's finalizers and placement record.
+    Claim { finalizers: Vec<String>, record: Record },
+    /// Lets a deleted object go, leaving it these finalizers.
+    Finalize { finalizers: Vec<String> },
+    /// Stores or removes the object's Tombstone.
+    Tombstone(Option<TombstoneSpec>),
+}
+
+/// What to do in one member.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Hold,
+    /// Updates the copy with this UID, or creates one where the name is free.
+    Apply {
+        manifest: Arc<Manifest>,
+        replicas: Option<u32>,
+        uid: Option<Box<str>>,
+    },
+    /// Deletes or releases exactly this version of this copy.
+    Remove {
+        removal: Removal,
+        uid: Box<str>,
+        version: u64,
+    },
+    /// Reads the member, because a cache that shows no copy may be behind.
+    Verify,
+}
+
+impl Action {
+    /// Equal for two attempts at the same thing. Not stable across processes.
+    pub fn intent(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        std::mem::discriminant(self).hash(&mut hasher);
+        match self {
+            Self::Apply { manifest, replicas, .. } => (manifest.digest, replicas).hash(&mut hasher),
+            Self::Remove { removal, uid, version } => (removal, uid, version).hash(&mut hasher),
+            Self::Hold | Self::Verify => {}
+        }
+        hasher.finish()
+    }
+}
+
+impl From<HubWrite> for Plan {
+    fn from(write: HubWrite) -> Self {
+        Self { first: Some(write), ..Self::default() }
+    }
+}
+
+/// Plans one object. With no hub object and no Tombstone there is no intent, and every member holds.
+pub fn plan(snapshot: &Snapshot) -> Plan {
+    match (&snapshot.object, &snapshot.tombstone) {
+        (Some(object), _) if object.deleted_at.is_none() => place::plan(snapshot, object),
+        (Some(object), _) if object.is_claimed() => remove::plan_deletion(snapshot, object),
+        (_, Some(tombstone)) => remove::plan_tombstone(snapshot, tombstone),
+        (_, None) => Plan::default(),
+    }
+}

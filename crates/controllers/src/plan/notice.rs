@@ -1,0 +1,83 @@
+//! What users are told.
+
+/// Why a member does not have what it should.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    /// The reason of the condition and the event.
+    pub reason: &'static str,
+    /// Follows the member's name. Never holds a secret value.
+    pub detail: String,
+}
+
+impl Problem {
+    const CONFLICT: &str = "Conflict";
+    const WAITING: &str = "Waiting";
+
+    /// The name is taken by an object that is not ours.
+    pub fn conflict(is_namespace: bool) -> Self {
+        let detail = if is_namespace {
+            "already has this namespace; it gets the contents, and the namespace itself is left alone"
+        } else {
+            "has an object of this name that this federation does not manage; it is left alone until it is removed there"
+        };
+        Self { reason: Self::CONFLICT, detail: detail.into() }
+    }
+
+    pub fn refused(why: impl std::fmt::Display) -> Self {
+        Self { reason: "Refused", detail: format!("refused it: {why}") }
+    }
+
+    pub fn contested() -> Self {
+        Self {
+            reason: "Contested",
+            detail: "keeps changing or deleting the copy, so repairs are slowed".into(),
+        }
+    }
+
+    /// Something that passes by itself, or that the member's own status reports. It makes no event, since
+    /// one outage would make one for every object.
+    pub fn waiting(detail: impl Into<String>) -> Self {
+        Self { reason: Self::WAITING, detail: detail.into() }
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.reason == Self::CONFLICT
+    }
+
+    pub fn sentence(&self, member: &str) -> String {
+        format!("{member} {}", self.detail)
+    }
+
+    pub fn notice(&self, member: &str) -> Option<Notice> {
+        (self.reason != Self::WAITING).then(|| Notice::warning(self.reason, self.sentence(member)))
+    }
+}
+
+/// An event on a hub object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    /// A warning is posted again before it expires, for as long as it holds.
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Notice {
+    pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { is_warning: true, reason, message: message.into() }
+    }
+
+    pub fn normal(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { is_warning: false, reason, message: message.into() }
+    }
+}
+
+/// Lists names, few enough to keep a message short in any fleet.
+pub fn name_some(names: &[impl AsRef<str>]) -> String {
+    const MOST: usize = 10;
+    let listed = names.iter().take(MOST).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(MOST) {
+        0 => listed,
+        more => format!("{listed} and {more} more"),
+    }
+}

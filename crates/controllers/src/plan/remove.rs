@@ -1,0 +1,131 @@
+//! Carries out a deletion. This is the only place where a copy's removal is planned for a deleted object.
+
+use std::time::Duration;
+
+use federate_api::{
+    ObjectRef, OwedMember, Removal, TombstoneSpec,
+    keys::{MEMBERS_FINALIZER, ORPHAN_FINALIZER},
+};
+use federate_informer::Observed;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{Action, HubWrite, MemberView, Notice, Outcome, Plan, Snapshot, name_some};
+use crate::model::HubObject;
+
+/// How long a deletion may take before it says whom it waits for. A Namespace takes 5 s in any cluster.
+fn patience(snapshot: &Snapshot) -> Duration {
+    Duration::from_secs(if snapshot.key.is_namespace() { 30 } else { 3 })
+}
+
+/// Plans a hub object that is deleted and held by our finalizer.
+pub fn plan_deletion(snapshot: &Snapshot, object: &HubObject) -> Plan {
+    // Contents read their Namespace's `orphan`, so it must keep its finalizers until they are gone.
+    if snapshot.key.is_namespace() && !object.emptied {
+        return Plan::default();
+    }
+    let removal = intent(snapshot, object);
+    let mut plan = Plan::default();
+    let mut waiting = Vec::new();
+    for member in &snapshot.members {
+        let step = if member.ready { step(member, removal, &mut plan.notices) } else { None };
+        waiting.extend(step.as_ref().map(|_| &*member.name));
+        plan.actions.push(step.unwrap_or(Action::Hold));
+    }
+    if !waiting.is_empty() {
+        let waited = object.deleted_at.map(|at| snapshot.now.duration_since(at)).unwrap_or_default();
+        if waited.unsigned_abs() > patience(snapshot) {
+            plan.notices.push(Notice::warning(
+                "Deleting",
+                format!("The deletion waits for {}.", name_some(&waiting)),
+            ));
+        }
+        plan.recheck = Some(patience(snapshot) + Duration::from_secs(1));
+        return plan;
+    }
+
+    let owed = tombstone(snapshot, removal);
+    let gist = |spec: &TombstoneSpec| (spec.action, spec.members.clone());
+    if owed.as_ref().map(gist) != snapshot.tombstone.as_ref().map(gist) {
+        return HubWrite::Tombstone(owed).into();
+    }
+    // Both go in one patch: the garbage collector, which we have kept waiting, would take a minute.
+    let others = object
+        .finalizers
+        .iter()
+        .filter(|name| ![MEMBERS_FINALIZER, ORPHAN_FINALIZER].contains(&name.as_str()));
+    HubWrite::Finalize { finalizers: others.cloned().collect() }.into()
+}
+
+/// A missing `orphan` proves a cascade only if the guard was in place: the garbage collector strips it too.
+fn intent(snapshot: &Snapshot, object: &HubObject) -> Removal {
+    let guarded = snapshot.guarded_since.is_some_and(|since| Some(since) < object.deleted_at);
+    if guarded && !object.orphans() && snapshot.namespace_allows_cascade {
+        Removal::Delete
+    } else {
+        Removal::Release
+    }
+}
+
+fn tombstone(snapshot: &Snapshot, action: Removal) -> Option<TombstoneSpec> {
+    let offline = snapshot.members.iter().filter(|member| !member.ready);
+    let members: Vec<_> = offline
+        .map(|member| OwedMember {
+            name: member.name.to_string(),
+            copy_uid: member.last_known.as_ref().map(|copy| copy.uid.to_string()),
+        })
+        .collect();
+    let key = &snapshot.key;
+    let object = ObjectRef {
+        group: key.resource.group.into(),
+        kind: key.resource.kind.into(),
+        namespace: key.namespace.to_string(),
+        name: key.name.to_string(),
+    };
+    (!members.is_empty()).then_some(TombstoneSpec { object, action, deleted_at: Time(snapshot.now), members })
+}
+
+/// Plans the work that a Tombstone owes.
+pub fn plan_tombstone(snapshot: &Snapshot, tombstone: &TombstoneSpec) -> Plan {
+    let mut plan = Plan::default();
+    let mut remaining = tombstone.members.clone();
+    for member in &snapshot.members {
+        let step = tombstone.members.iter().find(|owed| owed.name == *member.name).and_then(|owed| {
+            let is_later = member.copy.present().is_some_and(|copy| {
+                copy.created > tombstone.deleted_at.0 && owed.copy_uid.as_deref() != Some(&copy.uid)
+            });
+            if is_later { None } else { step(member, tombstone.action, &mut plan.notices) }
+        });
+        if step.is_none() {
+            remaining.retain(|owed| owed.name != *member.name);
+        }
+        plan.actions.push(step.unwrap_or(Action::Hold));
+    }
+    if remaining.is_empty() {
+        HubWrite::Tombstone(None).into()
+    } else if remaining != tombstone.members {
+        HubWrite::Tombstone(Some(TombstoneSpec { members: remaining, ..tombstone.clone() })).into()
+    } else {
+        plan
+    }
+}
+
+/// The next step towards a member having no copy of ours; `None` once that is certain.
+pub fn step(member: &MemberView, removal: Removal, notices: &mut Vec<Notice>) -> Option<Action> {
+    let action = match &member.copy {
+        Observed::Unsynced => Action::Hold,
+        Observed::Absent
+            if !member.in_flight && member.outcome_of(&Action::Verify) == Some(&Outcome::Gone) =>
+        {
+            return None;
+        }
+        Observed::Absent => Action::Verify,
+        Observed::Present(copy) if removal == Removal::Delete && (copy.terminating || member.owed_inside) => {
+            Action::Hold
+        }
+        Observed::Present(copy) => Action::Remove { removal, uid: copy.uid.clone(), version: copy.version },
+    };
+    if let Some(Outcome::Failed(problem)) = member.outcome_of(&action) {
+        notices.extend(problem.notice(&member.name));
+    }
+    Some(action)
+}

@@ -1,0 +1,135 @@
+//! Finds a cluster the way kubectl does, and checks that it answers.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use federate_informer::{Client, Error};
+use kube::config::{Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+/// Leaves time to reach two clusters and still fail within 10 s.
+const FIRST_CONTACT: Duration = Duration::from_secs(4);
+/// An exec plugin may have to wait for a login.
+const LOGIN: Duration = Duration::from_secs(120);
+
+/// The flags that name the hub.
+#[derive(clap::Args)]
+pub struct HubArgs {
+    /// The hub's kubeconfig [default: $KUBECONFIG, else ~/.kube/config].
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The hub's context [default: the current one].
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl HubArgs {
+    pub async fn connect(&self) -> Result<Client> {
+        let kubeconfig = match &self.kubeconfig {
+            Some(path) => read(path)?,
+            None => match (Kubeconfig::read(), kube::Config::incluster()) {
+                (Ok(kubeconfig), _) => kubeconfig,
+                (Err(_), Ok(config))
+                    if self.context.is_none() && std::env::var_os("KUBECONFIG").is_none() =>
+                {
+                    return contact("the hub", config).await;
+                }
+                (Err(error), _) => {
+                    bail!("{}; name the hub with --kubeconfig or KUBECONFIG", unreadable(&error))
+                }
+            },
+        };
+        Ok(open("the hub", kubeconfig, self.context.as_deref(), "--context").await?.0)
+    }
+}
+
+/// A client for a cluster that is to be joined, and its address and trust in a form that can be stored.
+pub async fn connect_member(path: &Path, context: Option<&str>) -> Result<(Client, Cluster)> {
+    let (client, mut cluster) = open("the member", read(path)?, context, "--cluster-context").await?;
+    if let Some(path) =
+        cluster.certificate_authority.take().filter(|_| cluster.certificate_authority_data.is_none())
+    {
+        let pem =
+            std::fs::read(&path).map_err(|error| anyhow!("cannot read the certificate {path}: {error}"))?;
+        cluster.certificate_authority_data = Some(BASE64_STANDARD.encode(pem));
+    }
+    cluster.extensions = None;
+    cluster.other.clear();
+    Ok((client, cluster))
+}
+
+fn read(path: &Path) -> Result<Kubeconfig> {
+    Kubeconfig::read_from(path).map_err(|error| match error {
+        KubeconfigError::ReadConfig(..) => anyhow!("{}; check the path", unreadable(&error)),
+        _ => anyhow!(
+            "{} is not a valid kubeconfig; `kubectl config view` shows what is wrong with it",
+            path.display()
+        ),
+    })
+}
+
+/// Parse errors quote the file, credentials included, so they are not shown.
+fn unreadable(error: &KubeconfigError) -> String {
+    match error {
+        KubeconfigError::ReadConfig(cause, path) => {
+            format!("cannot read the kubeconfig {}: {cause}", path.display())
+        }
+        KubeconfigError::FindPath => "there is no kubeconfig".into(),
+        _ => "the kubeconfig is not valid".into(),
+    }
+}
+
+async fn open(
+    who: &str,
+    kubeconfig: Kubeconfig,
+    context: Option<&str>,
+    flag: &str,
+) -> Result<(Client, Cluster)> {
+    let names: Vec<_> = kubeconfig.contexts.iter().map(|named| named.name.as_str()).collect();
+    let choices = if names.is_empty() {
+        "it has none".into()
+    } else {
+        format!("pass {flag} with one of: {}", names.join(", "))
+    };
+    let Some(name) = context.or(kubeconfig.current_context.as_deref()).filter(|name| !name.is_empty()) else {
+        bail!("{who}'s kubeconfig has no current context; {choices}");
+    };
+    let Some(chosen) =
+        kubeconfig.contexts.iter().find(|named| named.name == name).and_then(|c| c.context.as_ref())
+    else {
+        bail!("{who}'s kubeconfig has no context {name:?}; {choices}");
+    };
+    let cluster =
+        kubeconfig.clusters.iter().find(|named| named.name == chosen.cluster).and_then(|c| c.cluster.clone());
+    let cluster = cluster
+        .ok_or_else(|| anyhow!("{who}'s kubeconfig lacks the cluster {:?}; add it", chosen.cluster))?;
+
+    let options = KubeConfigOptions { context: Some(name.to_owned()), ..KubeConfigOptions::default() };
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options)
+        .await
+        .map_err(|error| anyhow!("{who}'s kubeconfig cannot be used: {error}"))?;
+    Ok((contact(who, config).await?, cluster))
+}
+
+async fn contact(who: &str, config: kube::Config) -> Result<Client> {
+    let server = config.cluster_url.to_string();
+    let server = server.trim_end_matches('/');
+    let client = tokio::time::timeout(LOGIN, tokio::task::spawn_blocking(|| Client::connect(config)))
+        .await
+        .map_err(|_| anyhow!("the exec plugin in {who}'s kubeconfig did not finish; try it with kubectl"))??
+        .map_err(|error| {
+            anyhow!("the credentials in {who}'s kubeconfig cannot be used ({error}); try them with kubectl")
+        })?;
+    match client.with_deadline(FIRST_CONTACT).cluster_uid().await {
+        Ok(_) => Ok(client),
+        Err(error @ Error::Refused(_)) if matches!(error.code(), Some(401 | 403)) => {
+            bail!("{who} at {server} refuses this user ({error}); use an administrator's credentials")
+        }
+        Err(error) => {
+            bail!("cannot reach {who} at {server} ({error}); check the address, and that it is running")
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! `federate join` and `federate unjoin`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use federate_api::check_name;
+use federate_controllers::membership::{self, Join, Unjoin};
+
+use crate::kubeconfig::{HubArgs, connect_member};
+
+#[derive(clap::Args)]
+pub struct JoinArgs {
+    /// The member's name in the federation.
+    name: String,
+    /// An administrator's kubeconfig for the member. It is used once and never stored.
+    #[arg(long, value_name = "FILE")]
+    cluster_kubeconfig: PathBuf,
+    /// The member's context [default: the current one].
+    #[arg(long, value_name = "NAME")]
+    cluster_context: Option<String>,
+    /// A label for its Cluster. May be repeated.
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// Take the cluster from another hub of the same federation name.
+    #[arg(long)]
+    take_over: bool,
+}
+
+#[derive(clap::Args)]
+pub struct UnjoinArgs {
+    /// The member's name.
+    name: String,
+    /// Delete the federation's copies there.
+    #[arg(long)]
+    purge: bool,
+    /// Go ahead although work is owed to the member or it cannot be reached, and list what stays.
+    #[arg(long)]
+    force: bool,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+pub async fn join(hub: &HubArgs, args: JoinArgs) -> Result<()> {
+    let name = &args.name;
+    check_name(name)?;
+    let hub = hub.connect().await?;
+    let (member, endpoint) =
+        connect_member(&args.cluster_kubeconfig, args.cluster_context.as_deref()).await?;
+    let labels = args.labels.into_iter().collect();
+    let join =
+        Join { name, member: &member, endpoint: &endpoint, labels: &labels, take_over: args.take_over };
+    membership::join(&hub, &join).await?;
+    println!("{name} joined");
+    Ok(())
+}
+
+pub async fn unjoin(hub: &HubArgs, UnjoinArgs { name, purge, force }: UnjoinArgs) -> Result<()> {
+    check_name(&name)?;
+    let report = membership::unjoin(&hub.connect().await?, &Unjoin { name: &name, purge, force }).await?;
+    match (report.purged, report.kept) {
+        (0, 0) => println!("{name} unjoined"),
+        (0, kept) => println!("{name} unjoined; copies left running there: {kept}"),
+        (purged, _) => println!("{name} unjoined; copies deleted: {purged}"),
+    }
+    if !report.stays.is_empty() {
+        println!("Left in {name}:");
+        report.stays.iter().for_each(|line| println!("  {line}"));
+    }
+    Ok(())
+}

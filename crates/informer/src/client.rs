@@ -1,0 +1,192 @@
+//! Untyped requests to one API server, each with a deadline.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{future::BoxFuture, stream::BoxStream};
+use kube::core::WatchEvent;
+use serde_json::Value;
+
+use crate::{Error, Key, Resource};
+
+/// Above the 10 s that an admission webhook gets by default, so that its failure is heard.
+const DEADLINE: Duration = Duration::from_secs(15);
+/// Small enough that a page of large Secrets fits in memory.
+const PAGE: u32 = 200;
+
+/// A collection, or part of one.
+#[derive(Clone, Debug)]
+pub struct Query {
+    /// The kind.
+    pub resource: &'static Resource,
+    /// One namespace, or all if empty.
+    pub namespace: String,
+    /// A label selector.
+    pub labels: Option<String>,
+    /// A field selector.
+    pub fields: Option<String>,
+    /// Asks for nothing but each object's metadata.
+    pub metadata_only: bool,
+}
+
+impl Query {
+    /// Every object of a kind.
+    pub fn all(resource: &'static Resource) -> Self {
+        Self::within(resource, "")
+    }
+
+    /// Every object of a kind in one namespace.
+    pub fn within(resource: &'static Resource, namespace: &str) -> Self {
+        Self { resource, namespace: namespace.into(), labels: None, fields: None, metadata_only: false }
+    }
+
+    /// The same objects, without their content.
+    pub fn metadata(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+}
+
+/// What to do with one object. Writes are made as our field manager unless they name another.
+#[derive(Debug)]
+pub enum Verb<'a> {
+    /// Reads it.
+    Get,
+    /// Creates it.
+    Create(&'a Value),
+    /// A forced server-side apply.
+    Apply(&'a Value),
+    /// The same as a dry run.
+    TryApply(&'a Value),
+    /// A JSON merge patch.
+    Merge(&'a Value),
+    /// A JSON patch.
+    Patch(&'a Value),
+    /// A JSON patch of the status subresource.
+    PatchStatus(&'a Value),
+    /// Replaces it whole.
+    Replace {
+        /// The new object.
+        object: &'a Value,
+        /// The field manager.
+        manager: &'a str,
+    },
+    /// Deletes it, and its dependents in the background.
+    Delete {
+        /// Fails with 409 unless the object has this UID.
+        uid: &'a str,
+        /// Fails with 409 unless the object has this resource version.
+        version: Option<u64>,
+    },
+}
+
+/// One request.
+#[derive(Debug)]
+pub enum Request<'a> {
+    /// Acts on an object.
+    Object(&'a Key, Verb<'a>),
+    /// Reads one page.
+    List {
+        /// The collection.
+        query: &'a Query,
+        /// The page's size.
+        limit: u32,
+        /// The previous page's continue token.
+        resume: Option<String>,
+    },
+    /// Reads a path outside any collection, such as `/version`.
+    Path(&'a str),
+}
+
+/// The events of one watch.
+pub type WatchStream = BoxStream<'static, Result<WatchEvent<Value>, Error>>;
+
+/// An API server. Implementations neither retry nor time out: callers do.
+pub trait Transport: Send + Sync {
+    /// Makes one request.
+    fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Value, Error>>;
+
+    /// Streams changes after `version`. The server ends the stream after `seconds`.
+    fn watch<'a>(
+        &'a self,
+        query: &'a Query,
+        version: u64,
+        seconds: u32,
+    ) -> BoxFuture<'a, Result<WatchStream, Error>>;
+}
+
+/// A cheap handle on a [`Transport`].
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) transport: Arc<dyn Transport>,
+    deadline: Duration,
+}
+
+impl Client {
+    /// Wraps a transport, with a deadline of 15 s a request.
+    pub fn new(transport: Arc<dyn Transport>) -> Self {
+        Self { transport, deadline: DEADLINE }
+    }
+
+    /// The same server with another deadline.
+    pub fn with_deadline(&self, deadline: Duration) -> Self {
+        Self { transport: self.transport.clone(), deadline }
+    }
+
+    /// Makes one request.
+    pub async fn send(&self, request: Request<'_>) -> Result<Value, Error> {
+        tokio::time::timeout(self.deadline, self.transport.send(request))
+            .await
+            .map_err(|_| Error::Timeout(self.deadline))?
+    }
+
+    /// Acts on one object.
+    pub async fn call(&self, key: &Key, verb: Verb<'_>) -> Result<Value, Error> {
+        self.send(Request::Object(key, verb)).await
+    }
+
+    /// Reads an object that may be absent.
+    pub async fn get(&self, key: &Key) -> Result<Option<Value>, Error> {
+        match self.call(key, Verb::Get).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Deletes exactly this object, as it was read. One that is already gone is no error.
+    pub async fn delete(&self, key: &Key, object: &Value) -> Result<(), Error> {
+        let uid = object["metadata"]["uid"].as_str().ok_or(Error::Malformed)?;
+        match self.call(key, Verb::Delete { uid, version: Some(crate::version_of(object)?) }).await {
+            Err(error) if error.code() != Some(404) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Visits a consistent list page by page, and returns its resource version.
+    pub async fn visit(&self, query: &Query, mut each: impl FnMut(Value)) -> Result<u64, Error> {
+        let mut resume = None;
+        loop {
+            let mut page = self.send(Request::List { query, limit: PAGE, resume: resume.take() }).await?;
+            match page.get_mut("items").map(Value::take) {
+                Some(Value::Array(items)) => items.into_iter().for_each(&mut each),
+                Some(Value::Null) => {}
+                _ => return Err(Error::Malformed),
+            }
+            match page["metadata"]["continue"].as_str() {
+                Some(token) if !token.is_empty() => resume = Some(token.to_owned()),
+                _ => return crate::version_of(&page),
+            }
+        }
+    }
+
+    /// Reads a whole collection into memory.
+    pub async fn list(&self, query: &Query) -> Result<Vec<Value>, Error> {
+        let mut items = Vec::new();
+        self.visit(query, |item| items.push(item)).await?;
+        Ok(items)
+    }
+
+    /// The UID of `kube-system`, which identifies a cluster.
+    pub async fn cluster_uid(&self) -> Result<String, Error> {
+        let namespace = self.call(&Resource::NAMESPACE.key("", "kube-system"), Verb::Get).await?;
+        namespace["metadata"]["uid"].as_str().map(str::to_owned).ok_or(Error::Malformed)
+    }
+}

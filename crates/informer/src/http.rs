@@ -1,0 +1,120 @@
+//! The [`Transport`] to a real API server.
+
+use std::sync::Arc;
+
+use federate_api::keys::FIELD_MANAGER;
+use futures::{FutureExt, StreamExt, future::BoxFuture};
+use http::{HeaderValue, header};
+use kube::{
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams},
+    core::request,
+};
+use serde_json::Value;
+
+use crate::{Client, Error, Key, Query, Request, Resource, Transport, Verb, WatchStream};
+
+struct Http(kube::Client);
+
+impl Client {
+    /// A client for a real API server. It connects on first use, but runs an exec plugin now.
+    pub fn connect(mut config: kube::Config) -> Result<Self, Error> {
+        // kube panics on a token that cannot be a header.
+        let user = serde_json::to_value(&config.auth_info).unwrap_or_default();
+        if user["token"].as_str().is_some_and(|token| HeaderValue::from_str(token).is_err()) {
+            return Err(Error::Unreachable("the token has a control character".into()));
+        }
+        // kube would retry 429 and 503 for minutes, hiding an outage from the caller's own backoff.
+        config.default_retry = false;
+        config.headers.push((header::USER_AGENT, HeaderValue::from_static(FIELD_MANAGER)));
+        Ok(Self::new(Arc::new(Http(kube::Client::try_from(config)?))))
+    }
+}
+
+impl Transport for Http {
+    fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Value, Error>> {
+        async move {
+            let text = self.0.request_text(encode(request).map_err(kube::Error::BuildRequest)?).await?;
+            serde_json::from_str(&text).map_err(|_| Error::Malformed)
+        }
+        .boxed()
+    }
+
+    fn watch<'a>(
+        &'a self,
+        query: &'a Query,
+        version: u64,
+        seconds: u32,
+    ) -> BoxFuture<'a, Result<WatchStream, Error>> {
+        async move {
+            let params = WatchParams {
+                label_selector: query.labels.clone(),
+                field_selector: query.fields.clone(),
+                timeout: Some(seconds),
+                ..WatchParams::default()
+            };
+            let collection = collection(query.resource, &query.namespace);
+            let request = if query.metadata_only {
+                collection.watch_metadata(&params, &version.to_string())
+            } else {
+                collection.watch(&params, &version.to_string())
+            };
+            let events = self.0.request_events::<Value>(request.map_err(kube::Error::BuildRequest)?).await?;
+            Ok(events.map(|event| event.map_err(Error::from)).boxed())
+        }
+        .boxed()
+    }
+}
+
+fn collection(resource: &Resource, namespace: &str) -> request::Request {
+    let root = if resource.group.is_empty() { "api" } else { "apis" };
+    let scope = if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
+    request::Request::new(format!("/{root}/{}/{scope}{}", resource.api_version(), resource.plural))
+}
+
+type Encoded = Result<http::Request<Vec<u8>>, request::Error>;
+
+fn encode(request: Request<'_>) -> Encoded {
+    match request {
+        Request::Object(key, verb) => encode_verb(key, verb),
+        Request::List { query, limit, resume } => {
+            let params = ListParams {
+                label_selector: query.labels.clone(),
+                field_selector: query.fields.clone(),
+                limit: Some(limit),
+                continue_token: resume,
+                ..ListParams::default()
+            };
+            let collection = collection(query.resource, &query.namespace);
+            if query.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) }
+        }
+        Request::Path(path) => {
+            http::Request::get(path).body(Vec::new()).map_err(request::Error::BuildRequest)
+        }
+    }
+}
+
+fn encode_verb(key: &Key, verb: Verb<'_>) -> Encoded {
+    let collection = collection(key.resource, &key.namespace);
+    let name = &*key.name;
+    let patch = PatchParams::apply(FIELD_MANAGER);
+    let post = |manager: &str| PostParams { field_manager: Some(manager.into()), ..PostParams::default() };
+    let bytes = |body| serde_json::to_vec(body).map_err(request::Error::SerializeBody);
+    let operations = |body: &Value| {
+        serde_json::from_value(body.clone()).map(Patch::<()>::Json).map_err(request::Error::SerializeBody)
+    };
+    match verb {
+        Verb::Get => collection.get(name, &GetParams::default()),
+        Verb::Create(object) => collection.create(&post(FIELD_MANAGER), bytes(object)?),
+        Verb::Apply(object) => collection.patch(name, &patch.force(), &Patch::Apply(object)),
+        Verb::TryApply(object) => collection.patch(name, &patch.force().dry_run(), &Patch::Apply(object)),
+        Verb::Merge(body) => collection.patch(name, &patch, &Patch::Merge(body)),
+        Verb::Patch(body) => collection.patch(name, &patch, &operations(body)?),
+        Verb::PatchStatus(body) => collection.patch_subresource("status", name, &patch, &operations(body)?),
+        Verb::Replace { object, manager } => collection.replace(name, &post(manager), bytes(object)?),
+        Verb::Delete { uid, version } => {
+            let preconditions =
+                Preconditions { uid: Some(uid.into()), resource_version: version.map(|v| v.to_string()) };
+            collection.delete(name, &DeleteParams::background().preconditions(preconditions))
+        }
+    }
+}

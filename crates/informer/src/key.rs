@@ -1,0 +1,101 @@
+//! Names for kinds and objects.
+
+use std::{fmt, sync::Arc};
+
+use serde_json::Value;
+
+/// A kind of object, and where an API server serves it.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Resource {
+    /// The API group; empty for the core group.
+    pub group: &'static str,
+    /// The kind.
+    pub kind: &'static str,
+    /// The API version within the group.
+    pub version: &'static str,
+    /// The name in URLs.
+    pub plural: &'static str,
+}
+
+impl Resource {
+    /// Namespaces.
+    pub const NAMESPACE: Self = Self::new("", "v1", "Namespace", "namespaces");
+    /// Nodes.
+    pub const NODE: Self = Self::new("", "v1", "Node", "nodes");
+
+    /// Describes a kind.
+    pub const fn new(
+        group: &'static str,
+        version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self { group, kind, version, plural }
+    }
+
+    /// The `apiVersion` of its objects.
+    pub fn api_version(&self) -> String {
+        match self.group {
+            "" => self.version.to_owned(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// Names one object. A cluster-scoped one has an empty namespace.
+    pub fn key(&'static self, namespace: &str, name: &str) -> Key {
+        Key { namespace: namespace.into(), name: name.into(), resource: self }
+    }
+
+    /// The key in an object's metadata, if it has a name.
+    pub fn key_of(&'static self, object: &Value) -> Option<Key> {
+        let metadata = &object["metadata"];
+        Some(self.key(metadata["namespace"].as_str().unwrap_or_default(), metadata["name"].as_str()?))
+    }
+}
+
+/// Names an object in any cluster. Keys sort by namespace first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    /// Empty for a cluster-scoped object.
+    pub namespace: Arc<str>,
+    /// The object's name.
+    pub name: Arc<str>,
+    /// The object's kind.
+    pub resource: &'static Resource,
+}
+
+impl Key {
+    /// The Namespace that holds this object.
+    pub fn parent(&self) -> Option<Key> {
+        (!self.namespace.is_empty()).then(|| Key {
+            namespace: Arc::default(),
+            name: self.namespace.clone(),
+            resource: &Resource::NAMESPACE,
+        })
+    }
+
+    /// Completes an object's content with this identity.
+    pub fn object(&self, mut content: Value) -> Value {
+        content["apiVersion"] = self.resource.api_version().into();
+        content["kind"] = self.resource.kind.into();
+        content["metadata"]["name"] = (*self.name).into();
+        if !self.namespace.is_empty() {
+            content["metadata"]["namespace"] = (*self.namespace).into();
+        }
+        content
+    }
+
+    /// Whether this names a Namespace.
+    pub fn is_namespace(&self) -> bool {
+        *self.resource == Resource::NAMESPACE
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.namespace {
+            "" => write!(f, "{} {}", self.resource.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.resource.kind, self.name),
+        }
+    }
+}

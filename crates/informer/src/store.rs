@@ -1,0 +1,254 @@
+//! A cache of one kind in one cluster.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::RwLock;
+use tokio::time::Instant;
+
+use crate::{Error, Key, Resource};
+
+/// What a cache knows of an object. Unknown is not absent.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observed<T> {
+    /// The cache is not in step with its cluster.
+    Unsynced,
+    /// The cluster has no such object.
+    Absent,
+    /// The object as last seen.
+    Present(T),
+}
+
+impl<T> Observed<T> {
+    /// The object, if it is known to exist.
+    pub fn present(&self) -> Option<&T> {
+        match self {
+            Self::Present(value) => Some(value),
+            _ => None,
+        }
+    }
+}
+
+/// What happened to a [`Store`]. It is announced after the store has changed.
+#[derive(Debug)]
+pub enum Change<'a, T> {
+    /// One object came, changed or went.
+    Object {
+        /// Which.
+        key: &'a Key,
+        /// What the store held before.
+        old: Option<&'a T>,
+        /// What it holds now.
+        new: Option<&'a T>,
+    },
+    /// A list replaced the contents, so anything may have changed.
+    Synced,
+    /// The watch broke.
+    Failed,
+}
+
+/// Taken before a request, to [`Store::remember`] its answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket(u64);
+
+pub(crate) struct Entry<T> {
+    pub version: u64,
+    pub value: Arc<T>,
+}
+
+struct Inner<T> {
+    items: BTreeMap<Key, Entry<T>>,
+    unsynced_since: Option<Instant>,
+    error: Option<Error>,
+    /// The resource version that the watch has reached.
+    watermark: u64,
+    /// Changes with every list: versions of two lists need not be comparable, since etcd can be restored.
+    epoch: u64,
+    revision: u64,
+}
+
+/// The objects of one kind in one cluster, each reduced to a `T`. A [`Watch`](crate::Watch) fills it.
+pub struct Store<T> {
+    resource: &'static Resource,
+    inner: RwLock<Inner<T>>,
+}
+
+impl<T> Store<T> {
+    /// An empty store that is not synced.
+    pub fn new(resource: &'static Resource) -> Self {
+        let inner = Inner {
+            items: BTreeMap::new(),
+            unsynced_since: Some(Instant::now()),
+            error: None,
+            watermark: 0,
+            epoch: 0,
+            revision: 0,
+        };
+        Self { resource, inner: RwLock::new(inner) }
+    }
+
+    /// The kind that it holds.
+    pub fn resource(&self) -> &'static Resource {
+        self.resource
+    }
+
+    /// Looks an object up.
+    pub fn get(&self, key: &Key) -> Observed<Arc<T>> {
+        let inner = self.inner.read();
+        match inner.items.get(key) {
+            _ if inner.unsynced_since.is_some() => Observed::Unsynced,
+            Some(entry) => Observed::Present(entry.value.clone()),
+            None => Observed::Absent,
+        }
+    }
+
+    /// The object as last seen, however long ago.
+    pub fn last_known(&self, key: &Key) -> Option<Arc<T>> {
+        self.inner.read().items.get(key).map(|entry| entry.value.clone())
+    }
+
+    /// Everything as last seen, in key order.
+    pub fn all(&self) -> Vec<(Key, Arc<T>)> {
+        self.inner.read().items.iter().map(|(key, entry)| (key.clone(), entry.value.clone())).collect()
+    }
+
+    /// One namespace's objects as last seen, in key order.
+    pub fn within(&self, namespace: &str) -> Vec<(Key, Arc<T>)> {
+        let inner = self.inner.read();
+        let from = inner.items.range(self.resource.key(namespace, "")..);
+        from.take_while(|(key, _)| &*key.namespace == namespace)
+            .map(|(key, entry)| (key.clone(), entry.value.clone()))
+            .collect()
+    }
+
+    /// Whether the store is in step with its cluster.
+    pub fn is_synced(&self) -> bool {
+        self.unsynced_since().is_none()
+    }
+
+    /// Since when the store has been out of step.
+    pub fn unsynced_since(&self) -> Option<Instant> {
+        self.inner.read().unsynced_since
+    }
+
+    /// Why the store is out of step, once a list or watch has failed.
+    pub fn error(&self) -> Option<Error> {
+        self.inner.read().error.clone()
+    }
+
+    /// A number that grows whenever the contents change.
+    pub fn revision(&self) -> u64 {
+        self.inner.read().revision
+    }
+
+    /// See [`Store::remember`].
+    pub fn ticket(&self) -> Ticket {
+        Ticket(self.inner.read().epoch)
+    }
+
+    /// Stores the answer to a request ahead of the watch, so that a writer reads its own write.
+    /// An answer that the watch or a list has overtaken is dropped.
+    pub fn remember(&self, ticket: Ticket, key: &Key, version: u64, value: Arc<T>) {
+        let mut inner = self.inner.write();
+        let cached = inner.items.get(key).map_or(0, |entry| entry.version);
+        if ticket.0 == inner.epoch && version > inner.watermark.max(cached) {
+            inner.items.insert(key.clone(), Entry { version, value });
+            inner.revision += 1;
+        }
+    }
+
+    pub(crate) fn replace(&self, items: BTreeMap<Key, Entry<T>>, version: u64) {
+        let mut inner = self.inner.write();
+        inner.items = items;
+        inner.watermark = version;
+        inner.unsynced_since = None;
+        inner.error = None;
+        inner.epoch += 1;
+        inner.revision += 1;
+    }
+
+    pub(crate) fn update(
+        &self,
+        key: &Key,
+        version: u64,
+        value: Option<Arc<T>>,
+        notify: &impl Fn(Change<'_, T>),
+    ) {
+        let mut inner = self.inner.write();
+        inner.watermark = version;
+        if inner.items.get(key).is_some_and(|remembered| remembered.version > version) {
+            return;
+        }
+        let old = match value.clone() {
+            Some(value) => inner.items.insert(key.clone(), Entry { version, value }),
+            None => inner.items.remove(key),
+        };
+        if old.is_some() || value.is_some() {
+            inner.revision += 1;
+            drop(inner);
+            notify(Change::Object { key, old: old.as_ref().map(|old| &*old.value), new: value.as_deref() });
+        }
+    }
+
+    pub(crate) fn desync(&self, error: Option<Error>) {
+        let mut inner = self.inner.write();
+        inner.unsynced_since.get_or_insert_with(Instant::now);
+        inner.error = error;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIND: &Resource = &Resource::new("", "v1", "Secret", "secrets");
+
+    fn synced_at(version: u64) -> (Store<&'static str>, Key) {
+        let store = Store::new(KIND);
+        store.replace(BTreeMap::new(), version);
+        (store, KIND.key("shop", "db"))
+    }
+
+    #[test]
+    fn unknown_is_not_absent() {
+        let (store, key) = synced_at(1);
+        assert_eq!(Store::<()>::new(KIND).get(&key), Observed::Unsynced);
+        assert_eq!(store.get(&key), Observed::Absent);
+        store.update(&key, 2, Some("a".into()), &|_| {});
+        store.desync(None);
+        assert_eq!(store.get(&key), Observed::Unsynced);
+        assert_eq!(store.last_known(&key), Some("a".into()));
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_a_remembered_write() {
+        let (store, key) = synced_at(1);
+        store.remember(store.ticket(), &key, 5, "written".into());
+        store.update(&key, 3, Some("older".into()), &|_| {});
+        store.update(&key, 4, None, &|_| {});
+        assert_eq!(store.get(&key), Observed::Present("written".into()));
+        store.update(&key, 6, None, &|_| {});
+        assert_eq!(store.get(&key), Observed::Absent);
+    }
+
+    #[test]
+    fn a_late_answer_does_not_bring_a_deleted_object_back() {
+        let (store, key) = synced_at(1);
+        let ticket = store.ticket();
+        store.update(&key, 6, None, &|_| {});
+        store.remember(ticket, &key, 5, "late".into());
+        assert_eq!(store.get(&key), Observed::Absent);
+
+        store.replace(BTreeMap::new(), 2);
+        store.remember(ticket, &key, 9, "from before the restore".into());
+        assert_eq!(store.get(&key), Observed::Absent);
+    }
+
+    #[test]
+    fn objects_are_keyed_by_namespace_and_name() {
+        let (store, _) = synced_at(1);
+        for namespace in ["sho", "shop", "shop-2"] {
+            store.update(&KIND.key(namespace, "db"), 2, Some(namespace.into()), &|_| {});
+        }
+        assert_eq!(store.within("shop"), [(KIND.key("shop", "db"), "shop".into())]);
+    }
+}

@@ -1,0 +1,166 @@
+//! Keeps a [`Store`] in step with its cluster: list, then watch.
+//!
+//! kube's watcher resumes silently when a server drops the connection. A server that restarts may come
+//! back restored or rebuilt, with versions that mean something else, so this one lists again whenever a
+//! watch ends before its time.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+
+use federate_deliverer::Backoff;
+use futures::StreamExt;
+use kube::core::WatchEvent;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{Change, Client, Error, Key, Query, Resource, Store, store::Entry};
+
+/// How long one watch lasts, which bounds how long a half-open connection goes unnoticed.
+const WATCH_SECONDS: u32 = 90;
+/// How far from that a watch may end and still count as on time.
+const SLACK: Duration = Duration::from_secs(10);
+const RELIST: Backoff = Backoff { first: Duration::from_millis(200), max: Duration::from_secs(5) };
+
+type Reader<T> = dyn Fn(&Key, Value) -> Option<T> + Send + Sync;
+
+/// What to watch, and what to keep of each object.
+pub struct Watch<T> {
+    query: Query,
+    read: Box<Reader<T>>,
+}
+
+/// An object's or list's resource version.
+pub fn version_of(object: &Value) -> Result<u64, Error> {
+    object["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok()).ok_or(Error::Malformed)
+}
+
+impl<T> Watch<T> {
+    /// Watches a whole kind. An object for which `read` gives `None` counts as absent.
+    pub fn new(
+        resource: &'static Resource,
+        read: impl Fn(&Key, Value) -> Option<T> + Send + Sync + 'static,
+    ) -> Self {
+        Self::of(Query::all(resource), read)
+    }
+
+    /// Like [`Watch::new`], for part of a kind.
+    pub fn of(query: Query, read: impl Fn(&Key, Value) -> Option<T> + Send + Sync + 'static) -> Self {
+        Self { query, read: Box::new(read) }
+    }
+
+    /// The kind that is watched.
+    pub fn resource(&self) -> &'static Resource {
+        self.query.resource
+    }
+
+    /// Reduces an object as the watch would.
+    pub fn read(&self, key: &Key, object: Value) -> Option<T> {
+        (self.read)(key, object)
+    }
+
+    /// Fills `store` for as long as it is polled, and leaves it unsynced when dropped. `admit` runs before
+    /// every list, and can refuse a server that is no longer the one expected.
+    pub async fn run<A: Future<Output = Result<(), Error>>>(
+        &self,
+        client: &Client,
+        store: &Store<T>,
+        admit: impl Fn() -> A,
+        notify: impl Fn(Change<'_, T>),
+    ) -> Infallible {
+        let _unsynced_when_dropped = Desync(store);
+        let mut failures = 0;
+        loop {
+            let started = Instant::now();
+            let Err(error) = match admit().await {
+                Ok(()) => self.list_then_follow(client, store, &notify).await,
+                Err(error) => Err(error),
+            };
+            tracing::debug!(kind = self.resource().kind, code = error.code(), "watch ended");
+            store.desync(Some(error));
+            notify(Change::Failed);
+            failures = if started.elapsed() > RELIST.max { 0 } else { failures };
+            sleep(RELIST.delay(failures)).await;
+            failures = failures.saturating_add(1);
+        }
+    }
+
+    async fn list_then_follow(
+        &self,
+        client: &Client,
+        store: &Store<T>,
+        notify: &impl Fn(Change<'_, T>),
+    ) -> Result<Infallible, Error> {
+        let mut version = self.list(client, store).await?;
+        notify(Change::Synced);
+        loop {
+            version = self.follow(client, store, version, notify).await?;
+        }
+    }
+
+    async fn list(&self, client: &Client, store: &Store<T>) -> Result<u64, Error> {
+        let mut items = BTreeMap::new();
+        let mut malformed = false;
+        let version = client
+            .visit(&self.query, |object| match self.identify(&object) {
+                Ok((key, version)) => {
+                    if let Some(value) = (self.read)(&key, object) {
+                        items.insert(key, Entry { version, value: Arc::new(value) });
+                    }
+                }
+                Err(_) => malformed = true,
+            })
+            .await?;
+        if malformed {
+            return Err(Error::Malformed);
+        }
+        store.replace(items, version);
+        Ok(version)
+    }
+
+    /// Runs one watch to its scheduled end, and returns the version to resume from.
+    async fn follow(
+        &self,
+        client: &Client,
+        store: &Store<T>,
+        mut version: u64,
+        notify: &impl Fn(Change<'_, T>),
+    ) -> Result<u64, Error> {
+        let length = Duration::from_secs(WATCH_SECONDS.into());
+        let started = Instant::now();
+        let stream = async {
+            let mut events = client.transport.watch(&self.query, version, WATCH_SECONDS).await?;
+            while let Some(event) = events.next().await {
+                let (object, exists) = match event? {
+                    WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
+                    WatchEvent::Deleted(object) => (object, false),
+                    WatchEvent::Bookmark(bookmark) => {
+                        version = bookmark.metadata.resource_version.parse().map_err(|_| Error::Malformed)?;
+                        continue;
+                    }
+                    WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
+                };
+                let key;
+                (key, version) = self.identify(&object)?;
+                let value = if exists { (self.read)(&key, object).map(Arc::new) } else { None };
+                store.update(&key, version, value, notify);
+            }
+            Ok::<(), Error>(())
+        };
+        timeout(length + SLACK, stream).await.map_err(|_| Error::Timeout(length + SLACK))??;
+        if started.elapsed() + Duration::from_secs(1) < length {
+            return Err(Error::Unreachable("the server closed the watch".into()));
+        }
+        Ok(version)
+    }
+
+    fn identify(&self, object: &Value) -> Result<(Key, u64), Error> {
+        Ok((self.resource().key_of(object).ok_or(Error::Malformed)?, version_of(object)?))
+    }
+}
+
+struct Desync<'a, T>(&'a Store<T>);
+
+impl<T> Drop for Desync<'_, T> {
+    fn drop(&mut self) {
+        self.0.desync(None);
+    }
+}

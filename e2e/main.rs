@@ -1,1 +1,12 @@
-//! End-to-end tests.
+//! End-to-end tests: the real binary, real API servers, real kubectl.
+//!
+//! Tests share one sandbox and take a namespace each. One that breaks something starts its own.
+
+#![allow(clippy::unwrap_used, reason = "clippy does not count a test's helpers as tests")]
+
+mod deletion;
+mod deployment;
+mod propagation;
+mod sandbox;
+mod service;
+mod support;

@@ -1,0 +1,157 @@
+//! One cluster, seen from one namespace.
+
+use std::{
+    io::Write,
+    path::PathBuf,
+    process::{Command, Output, Stdio},
+};
+
+use federate_sandbox::Sandbox;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+
+use super::{await_eq, block_on};
+
+/// Changes are made with kubectl, as a user would. Reads, which are polled, go straight to the API.
+pub struct Cluster {
+    pub name: String,
+    namespace: String,
+    kubectl: PathBuf,
+    kubeconfig: PathBuf,
+    client: kube::Client,
+}
+
+/// Standard output if the command succeeded, else all that it printed.
+pub fn outcome(output: Output) -> Result<String, String> {
+    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    if output.status.success() { Ok(stdout.into_owned()) } else { Err(format!("{stdout}{stderr}")) }
+}
+
+impl Cluster {
+    pub fn new(sandbox: &Sandbox, name: &str, namespace: &str) -> Self {
+        let kubeconfig = sandbox.kubeconfig(name);
+        let client = block_on(async {
+            let read = Kubeconfig::read_from(&kubeconfig).unwrap();
+            let config = kube::Config::from_custom_kubeconfig(read, &KubeConfigOptions::default()).await;
+            kube::Client::try_from(config.unwrap()).unwrap()
+        });
+        Self {
+            name: name.into(),
+            namespace: namespace.into(),
+            kubectl: sandbox.kubectl(),
+            kubeconfig,
+            client,
+        }
+    }
+
+    /// Runs kubectl with these words, and `input` on its standard input.
+    pub fn try_kubectl_with(&self, words: &str, input: &str) -> Result<String, String> {
+        let mut command = Command::new(&self.kubectl);
+        command.arg("--kubeconfig").arg(&self.kubeconfig).args(["--namespace", &self.namespace]);
+        command.arg("--cache-dir").arg(self.kubeconfig.with_file_name("kubectl-cache"));
+        command
+            .args(words.split_whitespace())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        outcome(child.wait_with_output().unwrap())
+    }
+
+    pub fn try_kubectl(&self, words: &str) -> Result<String, String> {
+        self.try_kubectl_with(words, "")
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, words: &str) -> String {
+        self.try_kubectl(words).unwrap()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, object: &Value) {
+        self.try_kubectl_with("apply -f -", &object.to_string()).unwrap();
+    }
+
+    /// A JSON patch if `patch` is a list, else a merge patch. `object` is `plural/name`.
+    #[track_caller]
+    pub fn patch(&self, object: &str, patch: &Value) {
+        let type_ = if patch.is_array() { "json" } else { "merge" };
+        let words = format!("patch {object} --type {type_} --patch-file /dev/stdin");
+        self.try_kubectl_with(&words, &patch.to_string()).unwrap();
+    }
+
+    fn path(&self, object: &str) -> String {
+        let namespace = &self.namespace;
+        match object.split(['/', '?']).next().unwrap() {
+            "" => object.to_owned(),
+            "namespaces" | "nodes" => format!("/api/v1/{object}"),
+            "clusters" | "clusterplacements" => format!("/apis/federate.dev/v1alpha1/{object}"),
+            "placements" => format!("/apis/federate.dev/v1alpha1/namespaces/{namespace}/{object}"),
+            "tombstones" => format!("/apis/federate.dev/v1alpha1/namespaces/federate-system/{object}"),
+            "deployments" | "replicasets" => format!("/apis/apps/v1/namespaces/{namespace}/{object}"),
+            "endpointslices" => format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/{object}"),
+            _ => format!("/api/v1/namespaces/{namespace}/{object}"),
+        }
+    }
+
+    /// Reads `plural/name`, `plural`, or an absolute path. What does not exist is null.
+    #[track_caller]
+    pub fn get(&self, object: &str) -> Value {
+        match block_on(self.client.request(http::Request::get(self.path(object)).body(Vec::new()).unwrap())) {
+            Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
+            other => other.unwrap(),
+        }
+    }
+
+    /// One field of an object, by JSON pointer; null if either is missing.
+    #[track_caller]
+    pub fn field(&self, object: &str, pointer: &str) -> Value {
+        self.get(object).pointer(pointer).cloned().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn list(&self, plural: &str) -> Vec<Value> {
+        self.get(plural)["items"].as_array().cloned().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn has(&self, object: &str) -> bool {
+        !self.get(object).is_null()
+    }
+
+    /// Whether the object carries the label of a copy.
+    #[track_caller]
+    pub fn is_managed(&self, object: &str) -> bool {
+        self.field(object, "/metadata/labels/federate.dev~1managed-by").is_string()
+    }
+
+    /// One of an object's conditions; null if it has none of this type.
+    #[track_caller]
+    pub fn condition(&self, object: &str, type_: &str) -> Value {
+        let conditions = self.field(object, "/status/conditions");
+        conditions.as_array().into_iter().flatten().find(|c| c["type"] == type_).cloned().unwrap_or_default()
+    }
+
+    /// A DELETE with no options, which kubectl cannot send.
+    #[track_caller]
+    pub fn delete_without_options(&self, object: &str) {
+        block_on(
+            self.client.request_text(http::Request::delete(self.path(object)).body(Vec::new()).unwrap()),
+        )
+        .unwrap();
+    }
+
+    #[track_caller]
+    pub fn await_field<W: std::fmt::Debug>(&self, object: &str, pointer: &str, wanted: W)
+    where
+        Value: PartialEq<W>,
+    {
+        await_eq(|| self.field(object, pointer), wanted);
+    }
+
+    #[track_caller]
+    pub fn await_gone(&self, object: &str) {
+        await_eq(|| self.get(object), Value::Null);
+    }
+}

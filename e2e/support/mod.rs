@@ -1,0 +1,52 @@
+//! What the tests are written with.
+
+mod cluster;
+pub mod objects;
+pub mod sandbox;
+mod scenario;
+
+use std::{
+    fmt::Debug,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+pub use cluster::Cluster;
+pub use scenario::Scenario;
+
+/// Generous, since it only matters when a test fails.
+const PATIENCE: Duration = Duration::from_secs(90);
+const POLL: Duration = Duration::from_millis(100);
+
+/// Runs a future on the suite's one runtime, which outlives every client.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+    RUNTIME.block_on(future)
+}
+
+/// Waits until `read` gives `wanted`.
+#[track_caller]
+pub fn await_eq<T: PartialEq<W> + Debug, W: Debug>(mut read: impl FnMut() -> T, wanted: W) {
+    let started = Instant::now();
+    loop {
+        let seen = read();
+        if seen == wanted {
+            return;
+        }
+        assert!(started.elapsed() < PATIENCE, "waited for {wanted:?}, and last saw {seen:?}");
+        std::thread::sleep(POLL);
+    }
+}
+
+/// Waits until the text from `read` contains `wanted`, and returns it.
+#[track_caller]
+pub fn await_text(mut read: impl FnMut() -> String, wanted: &str) -> String {
+    let mut text = String::new();
+    let look = || {
+        text = read();
+        if text.contains(wanted) { Ok(wanted) } else { Err(text.clone()) }
+    };
+    await_eq(look, Ok(wanted));
+    text
+}

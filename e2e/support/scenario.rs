@@ -1,0 +1,138 @@
+//! One test's namespace, across the hub and the members.
+
+use std::{
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    Cluster, PATIENCE, POLL, await_eq,
+    cluster::outcome,
+    sandbox::{AuditedWrite, TestSandbox, shared},
+};
+
+/// Several times the longest delay that the controller puts before a first write.
+const SILENCE: Duration = Duration::from_millis(1500);
+
+pub struct Scenario<'a> {
+    pub sandbox: &'a TestSandbox,
+    pub namespace: String,
+    pub hub: Cluster,
+    pub members: Vec<Cluster>,
+}
+
+impl Scenario<'static> {
+    /// A new hub namespace in the shared sandbox.
+    pub fn shared(namespace: &str) -> Self {
+        Self::new(shared(), namespace)
+    }
+}
+
+impl<'a> Scenario<'a> {
+    /// A new hub namespace in this sandbox.
+    pub fn new(sandbox: &'a TestSandbox, namespace: &str) -> Self {
+        let scenario = Self::unborn(sandbox, namespace);
+        scenario.create_namespace(&json!({}));
+        scenario
+    }
+
+    /// A scenario whose namespace is yet to be created.
+    pub fn unborn(sandbox: &'a TestSandbox, namespace: &str) -> Self {
+        let cluster = |name: &str| Cluster::new(sandbox, name, namespace);
+        let members = sandbox.members().iter().map(|name| cluster(name)).collect();
+        Self { sandbox, namespace: namespace.into(), hub: cluster("hub"), members }
+    }
+
+    pub fn create_namespace(&self, annotations: &Value) {
+        let metadata = json!({"name": self.namespace, "annotations": annotations});
+        self.hub.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
+    }
+
+    /// The namespace as an object: `namespaces/NAME`.
+    pub fn ns(&self) -> String {
+        format!("namespaces/{}", self.namespace)
+    }
+
+    pub fn set_default_placement(&self, mode: &str) {
+        self.hub
+            .kubectl(&format!("annotate --overwrite {} federate.dev/default-placement={mode}", self.ns()));
+    }
+
+    /// Runs the binary against the hub with these words.
+    pub fn federate(&self, words: &str) -> Result<String, String> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_federate"));
+        command.args(words.split_whitespace()).env("KUBECONFIG", self.sandbox.kubeconfig("hub"));
+        outcome(command.output().unwrap())
+    }
+
+    /// One field of an object in each member.
+    #[track_caller]
+    pub fn across(&self, object: &str, pointer: &str) -> Vec<Value> {
+        self.members.iter().map(|member| member.field(object, pointer)).collect()
+    }
+
+    /// Waits until every member has a copy.
+    #[track_caller]
+    pub fn await_copies(&self, object: &str) {
+        for member in &self.members {
+            await_eq(|| (&member.name, member.is_managed(object)), (&member.name, true));
+        }
+    }
+
+    #[track_caller]
+    pub fn await_everywhere(&self, object: &str, pointer: &str, wanted: impl Into<Value>) {
+        await_eq(|| self.across(object, pointer), vec![wanted.into(); self.members.len()]);
+    }
+
+    /// A workload's `spec.replicas` in each member; -1 where there is no copy.
+    #[track_caller]
+    pub fn split(&self, object: &str) -> Vec<i64> {
+        self.across(object, "/spec/replicas").iter().map(|replicas| replicas.as_i64().unwrap_or(-1)).collect()
+    }
+
+    #[track_caller]
+    pub fn await_rollout(&self, object: &str) {
+        self.hub.kubectl(&format!("rollout status {object} --timeout={}s", PATIENCE.as_secs()));
+    }
+
+    /// The controller's writes in one cluster that concern this namespace.
+    pub fn writes_to(&self, cluster: &Cluster) -> Vec<AuditedWrite> {
+        let mut writes = self.sandbox.writes(&cluster.name);
+        writes.retain(|write| write.namespace == self.namespace || write.name == self.namespace);
+        writes
+    }
+
+    /// The same for the hub and every member.
+    pub fn writes(&self) -> Vec<Vec<AuditedWrite>> {
+        [&self.hub].into_iter().chain(&self.members).map(|cluster| self.writes_to(cluster)).collect()
+    }
+
+    /// Waits for writes to cease, has every object in the namespace planned again, and checks that this
+    /// writes nothing. Silence is the one thing that can only be shown by letting time pass.
+    #[track_caller]
+    pub fn assert_settled(&self) {
+        let started = Instant::now();
+        let (mut settled, mut since) = (self.writes(), started);
+        while since.elapsed() < SILENCE {
+            std::thread::sleep(POLL * 5);
+            let now = self.writes();
+            assert!(started.elapsed() < PATIENCE, "writes never cease: {:#?}", newer(&now, &settled));
+            if now != settled {
+                (settled, since) = (now, Instant::now());
+            }
+        }
+        if self.hub.has(&self.ns()) {
+            // Copies do not depend on this annotation, but any change to a Namespace wakes its contents.
+            let version = self.hub.field(&self.ns(), "/metadata/resourceVersion");
+            self.hub.patch(&self.ns(), &json!({"metadata": {"annotations": {"meta.helm.sh/poke": version}}}));
+        }
+        std::thread::sleep(SILENCE);
+        assert_eq!(newer(&self.writes(), &settled), [], "a settled system wrote");
+    }
+}
+
+fn newer(now: &[Vec<AuditedWrite>], before: &[Vec<AuditedWrite>]) -> Vec<AuditedWrite> {
+    now.iter().zip(before).flat_map(|(now, before)| now[before.len()..].to_vec()).collect()
+}

@@ -1,0 +1,61 @@
+//! Administrators' clients for the hub and the members.
+
+use std::{iter::once, path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use federate_informer::{Client, Key, Verb};
+use federate_sandbox::Sandbox;
+use futures::future::try_join_all;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+
+/// A busy API server takes seconds to render its few megabytes of metrics.
+const METRICS_DEADLINE: Duration = Duration::from_secs(30);
+
+/// One API server. Every request has a deadline.
+pub struct Cluster {
+    pub name: String,
+    /// The controller's own kind of client, so that the HTTP stack favours neither side of a comparison.
+    pub client: Client,
+    /// For what is not JSON.
+    raw: kube::Client,
+}
+
+impl Cluster {
+    async fn connect(name: &str, kubeconfig: &Path) -> Result<Self> {
+        let file = Kubeconfig::read_from(kubeconfig)?;
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        Ok(Self { name: name.to_owned(), client: Client::connect(config.clone())?, raw: config.try_into()? })
+    }
+
+    /// Acts on one object.
+    pub async fn call(&self, key: &Key, verb: Verb<'_>) -> Result<Value> {
+        self.client.call(key, verb).await.with_context(|| format!("{key} in {}", self.name))
+    }
+
+    /// The server's metrics, in Prometheus' text format.
+    pub async fn metrics(&self) -> Result<String> {
+        let request = self.raw.request_text(http::Request::get("/metrics").body(Vec::new())?);
+        let failed = || format!("cannot read the metrics of {}", self.name);
+        tokio::time::timeout(METRICS_DEADLINE, request).await.with_context(failed)?.with_context(failed)
+    }
+}
+
+/// A hub and its members.
+pub struct Clusters {
+    pub hub: Cluster,
+    pub members: Vec<Cluster>,
+}
+
+impl Clusters {
+    pub async fn of(sandbox: &Sandbox) -> Result<Self> {
+        let connect = async |name: &str| Cluster::connect(name, &sandbox.kubeconfig(name)).await;
+        let members = try_join_all(sandbox.members().iter().map(|name| connect(name))).await?;
+        Ok(Self { hub: connect("hub").await?, members })
+    }
+
+    /// The hub, then the members.
+    pub fn all(&self) -> impl Iterator<Item = &Cluster> {
+        once(&self.hub).chain(&self.members)
+    }
+}

@@ -1,0 +1,62 @@
+//! Benchmarks of a whole federation on real API servers. docs/performance.md gives the method.
+//!
+//! Each scenario is a module that gets a sandbox of its own and returns a report. The other modules are
+//! the instruments that scenarios share.
+
+mod cluster;
+mod observer;
+mod propagation;
+mod rig;
+mod usage;
+mod writes;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
+
+/// Measures federate beside the API servers' own limits.
+#[derive(Parser)]
+#[command(name = "fleet")]
+struct Args {
+    /// What to measure.
+    #[arg(value_enum, default_values_t = Scenario::value_variants().to_vec())]
+    scenarios: Vec<Scenario>,
+    /// How many objects to create.
+    #[arg(long, default_value_t = 1000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    objects: usize,
+    /// How many members to start.
+    #[arg(long, default_value_t = 5)]
+    members: usize,
+    /// `cargo bench` passes this to every benchmark.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Scenario {
+    /// Deployments through the hub, beside the same writes made with no controller.
+    Propagation,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    if let Err(error) = run(Args::parse()).await {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+async fn run(args: Args) -> Result<()> {
+    for scenario in &args.scenarios {
+        match scenario {
+            Scenario::Propagation => println!("\n{}", propagation::run(args.objects, args.members).await?),
+        }
+    }
+    if cfg!(debug_assertions) {
+        println!("This is a debug build, so the times, CPU and memory are not representative.");
+    }
+    Ok(())
+}

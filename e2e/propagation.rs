@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use crate::support::{
     Scenario, await_eq, await_text,
     objects::{config_map, refusal, secret},
-    sandbox::shared,
 };
 
 #[test]
@@ -130,9 +129,8 @@ fn a_copy_with_no_hub_object_is_reported_and_kept() {
 
 #[test]
 fn a_refusal_never_quotes_a_secret() {
-    let s = Scenario::unborn(shared(), "quoted");
+    let s = Scenario::shared("quoted");
     let quote = "'weak: ' + object.data['key']";
-    s.create_namespace(&json!({}));
     s.await_copies(&s.ns());
     s.members[0].apply(&refusal("quoted", "secrets", &["CREATE"], quote));
     let (value, encoded) = ("correct-horse", BASE64_STANDARD.encode("correct-horse"));
@@ -141,12 +139,13 @@ fn a_refusal_never_quotes_a_secret() {
     await_text(|| attempt().err().unwrap_or_default(), &encoded);
 
     s.hub.apply(&secret("db", value));
-    await_text(|| s.hub.kubectl("describe secret db"), "member-1 refused it");
+    let described = await_text(|| s.hub.kubectl("describe secret db"), "member-1 refused it");
+    await_text(|| s.hub.get("events").to_string(), "member-1 refused it");
     let log = await_text(
         || std::fs::read_to_string(s.sandbox.logs().join("controller.log")).unwrap(),
         "Secret quoted/db",
     );
-    for text in [log, s.hub.get("events").to_string()] {
+    for text in [log, described, s.hub.get("events").to_string()] {
         assert!(
             text.contains("ValidatingAdmissionPolicy 'quoted'")
                 && !text.contains(value)
@@ -155,5 +154,6 @@ fn a_refusal_never_quotes_a_secret() {
     }
     s.members[0].kubectl("delete validatingadmissionpolicybinding quoted");
     s.await_copies("secrets/db");
+    s.hub.await_field("secrets/db", "/metadata/annotations/federate.dev~1problem", Value::Null);
     s.assert_settled();
 }

@@ -17,6 +17,8 @@ pub const JOINED_TO: &str = "federate.dev/joined-to";
 
 /// Annotation on a hub object: its [`Record`](crate::Record).
 pub const PLACEMENT: &str = "federate.dev/placement";
+/// Annotation on a hub object whose Events `kubectl describe` does not show: what is wrong with it.
+pub const PROBLEM: &str = "federate.dev/problem";
 /// Annotation on a Namespace: the [`Mode`](crate::Mode) of its objects that have no policy.
 pub const DEFAULT_PLACEMENT: &str = "federate.dev/default-placement";
 /// Annotation on a Cluster: `unjoin` is under way, and the controller must leave the member alone.

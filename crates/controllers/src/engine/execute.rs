@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Engine, observe::Observation};
 use crate::{
     hub::{Grave, status_patch},
-    plan::{Action, HubWrite, Notice, Plan, Snapshot},
+    plan::{Action, HubWrite, Notice, Plan, Report},
 };
 
 impl Engine {
@@ -23,11 +23,15 @@ impl Engine {
         }
 
         let mut notices = plan.notices;
-        let written = match (plan.first, plan.status) {
-            (Some(write), _) => self.store(&snapshot, grave.as_deref(), write).await,
-            (None, Some(status)) => {
-                let version = snapshot.object.as_ref().map_or(0, |object| object.version);
+        let version = snapshot.object.as_ref().map_or(0, |object| object.version).to_string();
+        let written = match (plan.first, plan.report) {
+            (Some(write), _) => self.store(key, &version, grave.as_deref(), write).await,
+            (None, Some(Report::Status(status))) => {
                 self.write_object(key, Verb::PatchStatus(&status_patch(version, status))).await
+            }
+            (None, Some(Report::Problem(text))) => {
+                let metadata = json!({"resourceVersion": version, "annotations": {keys::PROBLEM: text}});
+                self.write_object(key, Verb::Merge(&json!({"metadata": metadata}))).await
             }
             (None, None) => Ok(()),
         };
@@ -61,9 +65,13 @@ impl Engine {
     }
 
     /// Every write names the version that it was planned from, so a newer intent is never overwritten.
-    async fn store(&self, snapshot: &Snapshot, grave: Option<&Grave>, write: HubWrite) -> Result<(), Error> {
-        let key = &snapshot.key;
-        let version = snapshot.object.as_ref().map(|object| object.version.to_string());
+    async fn store(
+        &self,
+        key: &Key,
+        version: &str,
+        grave: Option<&Grave>,
+        write: HubWrite,
+    ) -> Result<(), Error> {
         match write {
             HubWrite::Claim { finalizers, record } => {
                 let annotations = json!({keys::PLACEMENT: record.to_string()});

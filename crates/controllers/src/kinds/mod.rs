@@ -40,6 +40,11 @@ pub trait Kind: Sync {
         false
     }
 
+    /// Whether `kubectl describe` shows its Events.
+    fn shows_events(&self) -> bool {
+        true
+    }
+
     /// Whether this object is never propagated.
     fn stays_on_hub(&self, _key: &Key, _object: &Value) -> bool {
         false

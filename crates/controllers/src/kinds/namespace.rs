@@ -13,6 +13,10 @@ impl Kind for Namespace {
         &Resource::NAMESPACE
     }
 
+    fn shows_events(&self) -> bool {
+        false
+    }
+
     fn stays_on_hub(&self, key: &Key, _: &Value) -> bool {
         &*key.name == "default"
     }

@@ -13,6 +13,10 @@ impl Kind for Secret {
         const { &Resource::new("", "v1", "Secret", "secrets") }
     }
 
+    fn shows_events(&self) -> bool {
+        false
+    }
+
     fn stays_on_hub(&self, _: &Key, object: &Value) -> bool {
         let type_ = text(&object["type"]);
         type_.starts_with("helm.sh/release") || type_ == "bootstrap.kubernetes.io/token"

@@ -31,6 +31,8 @@ pub struct HubObject {
     pub replicas: Option<u32>,
     /// A workload's status, as JSON text.
     pub status: Box<str>,
+    /// What we last annotated as its problem.
+    pub problem: Option<String>,
     /// A Namespace's annotation, unparsed.
     pub default_placement: Option<String>,
     /// For a Namespace: the hub has finished deleting its contents.
@@ -60,6 +62,7 @@ impl HubObject {
             record: annotation(keys::PLACEMENT).map(str::parse),
             replicas: count(&object["spec"]["replicas"]).filter(|_| kind.is_workload()),
             status: if kind.is_workload() { object["status"].to_string().into() } else { Box::default() },
+            problem: annotation(keys::PROBLEM).map(str::to_owned),
             default_placement: annotation(keys::DEFAULT_PLACEMENT).map(str::to_owned),
             emptied: items(&object["spec"]["finalizers"]).is_empty(),
             manifest: propagated.then(|| Arc::new(Manifest::from_hub(kind, object, federation))),

@@ -6,7 +6,7 @@ use federate_api::{Mode, Record, keys::DEFAULT_PLACEMENT};
 use federate_informer::Observed;
 use jiff::Timestamp;
 
-use super::{Action, Gate, MemberView, Notice, Outcome, Plan, Problem, Snapshot};
+use super::{Action, Gate, MemberView, Notice, Outcome, Plan, Problem, Report, Snapshot, notice};
 use crate::model::{Copy, HubObject, Manifest};
 
 /// How far one member is.
@@ -54,8 +54,14 @@ pub fn stays_on_hub() -> Notice {
     Notice::normal("NotPlaced", message)
 }
 
-pub fn plan(snapshot: &Snapshot, object: &HubObject, manifest: &Arc<Manifest>, record: &Record) -> Plan {
-    let mut plan = Plan::default();
+pub fn plan(
+    snapshot: &Snapshot,
+    object: &HubObject,
+    manifest: &Arc<Manifest>,
+    record: &Record,
+    notices: Vec<Notice>,
+) -> Plan {
+    let mut plan = Plan { notices, ..Plan::default() };
     let mut parts = Vec::new();
     for member in snapshot.members.iter().filter(|_| record.mode != Mode::None) {
         let replicas = match record.mode {
@@ -76,7 +82,11 @@ pub fn plan(snapshot: &Snapshot, object: &HubObject, manifest: &Arc<Manifest>, r
     }
 
     // A status written while members are pending would be outdated within milliseconds.
-    if snapshot.kind.is_workload() && parts.iter().all(|part| part.state != State::Pending) {
+    if parts.iter().any(|part| part.state == State::Pending) {
+        return plan;
+    }
+    plan.report = notice::annotation(snapshot.kind, object, &plan.notices);
+    if snapshot.kind.is_workload() {
         let unplaced = match record.mode {
             Mode::None => Some(stays_on_hub()),
             _ if parts.iter().any(|part| part.state != State::Offline) => None,
@@ -84,7 +94,7 @@ pub fn plan(snapshot: &Snapshot, object: &HubObject, manifest: &Arc<Manifest>, r
         };
         let progress = Progress { object, mode: record.mode, parts: &parts, unplaced, now: snapshot.now };
         let old = serde_json::from_str(&object.status).unwrap_or_default();
-        plan.status = snapshot.kind.status(&progress, &old).filter(|new| *new != old);
+        plan.report = snapshot.kind.status(&progress, &old).filter(|new| *new != old).map(Report::Status);
     }
     plan
 }

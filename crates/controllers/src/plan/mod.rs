@@ -33,8 +33,8 @@ pub struct Plan {
     pub first: Option<HubWrite>,
     /// What to do in each of the snapshot's members. Where it is empty, all hold.
     pub actions: Vec<Action>,
-    /// The hub object's new status.
-    pub status: Option<Value>,
+    /// What to show on the hub object, if that has changed.
+    pub report: Option<Report>,
     /// What its owner should know.
     pub notices: Vec<Notice>,
     /// When to plan again even if nothing changes.
@@ -50,6 +50,14 @@ pub enum HubWrite {
     Finalize { finalizers: Vec<String> },
     /// Stores or removes the object's Tombstone.
     Tombstone(Option<TombstoneSpec>),
+}
+
+/// How a hub object shows its state.
+#[derive(Debug, PartialEq)]
+pub enum Report {
+    Status(Value),
+    /// The problem annotation, for a kind that has neither a status of ours nor visible Events.
+    Problem(Option<String>),
 }
 
 /// What to do in one member.

@@ -1,5 +1,8 @@
 //! What users are told.
 
+use super::Report;
+use crate::{kinds::Kind, model::HubObject};
+
 /// Why a member does not have what it should.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
@@ -80,4 +83,25 @@ pub fn name_some(names: &[impl AsRef<str>]) -> String {
         0 => listed,
         more => format!("{listed} and {more} more"),
     }
+}
+
+/// Repeats warnings in an annotation, where `kubectl describe` would hide their Events.
+pub fn annotation(kind: &dyn Kind, object: &HubObject, notices: &[Notice]) -> Option<Report> {
+    /// `kubectl describe` cuts longer lines short.
+    const WIDTH: usize = 120;
+    if kind.shows_events() {
+        return None;
+    }
+    let mut lines: Vec<String> = Vec::new();
+    for notice in notices.iter().filter(|notice| notice.is_warning).take(5) {
+        lines.push(format!("{}:", notice.reason));
+        for word in notice.message.split_whitespace() {
+            match lines.last_mut().filter(|line| line.len() + word.len() < WIDTH) {
+                Some(line) => line.extend([" ", word]),
+                None => lines.push(word.to_owned()),
+            }
+        }
+    }
+    let text = (!lines.is_empty()).then(|| lines.join("\n"));
+    (text != object.problem).then_some(Report::Problem(text))
 }

@@ -51,11 +51,7 @@ pub fn plan(snapshot: &Snapshot, object: &HubObject) -> Plan {
         notices.extend((mode == Mode::None).then(deliver::stays_on_hub));
         return Plan { notices, ..HubWrite::Claim { finalizers, record }.into() };
     }
-    forget_tombstone(snapshot).unwrap_or_else(|| {
-        let mut plan = deliver::plan(snapshot, object, manifest, &record);
-        plan.notices.append(&mut notices);
-        plan
-    })
+    forget_tombstone(snapshot).unwrap_or_else(|| deliver::plan(snapshot, object, manifest, &record, notices))
 }
 
 /// An object that is created again cancels what was owed for its predecessor.

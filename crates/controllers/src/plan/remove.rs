@@ -9,7 +9,7 @@ use federate_api::{
 use federate_informer::Observed;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{Action, HubWrite, MemberView, Notice, Outcome, Plan, Snapshot, name_some};
+use super::{Action, HubWrite, MemberView, Notice, Outcome, Plan, Snapshot, name_some, notice};
 use crate::model::HubObject;
 
 /// How long a deletion may take before it says whom it waits for. A Namespace takes 5 s in any cluster.
@@ -38,6 +38,9 @@ pub fn plan_deletion(snapshot: &Snapshot, object: &HubObject) -> Plan {
                 "Deleting",
                 format!("The deletion waits for {}.", name_some(&waiting)),
             ));
+        }
+        if !plan.notices.is_empty() {
+            plan.report = notice::annotation(snapshot.kind, object, &plan.notices);
         }
         plan.recheck = Some(patience(snapshot) + Duration::from_secs(1));
         return plan;

@@ -1,0 +1,85 @@
+use federate_api::{OwedMember, Removal};
+
+use super::*;
+
+fn deleted(finalizers: &[&str]) -> Snapshot {
+    let mut snapshot = running([1, 1, 1]);
+    snapshot.edit(|object| {
+        object.deleted_at = Some(at(99));
+        object.finalizers = finalizers.iter().map(|name| name.to_string()).collect();
+    });
+    snapshot
+}
+
+fn cascading() -> Snapshot {
+    deleted(&[keys::MEMBERS_FINALIZER, "example.com/other"])
+}
+
+fn verify_gone(member: &mut MemberView) {
+    member.copy = Observed::Absent;
+    member.last_attempt = Some(Arc::new(Attempt { intent: Action::Verify.intent(), outcome: Outcome::Gone }));
+}
+
+#[test]
+fn absence_never_deletes() {
+    let mut vanished = running([1, 1, 1]);
+    vanished.object = None;
+    assert_eq!(plan(&vanished), Plan::default());
+    assert_eq!(plan(&deleted(&["example.com/other"])), Plan::default());
+}
+
+#[test]
+fn only_a_proven_cascade_deletes() {
+    assert_eq!(actions(&cascading()), ["Delete"; 3]);
+    for doubtful in [
+        deleted(&[keys::MEMBERS_FINALIZER, keys::ORPHAN_FINALIZER]),
+        Snapshot { namespace_allows_cascade: false, ..cascading() },
+        Snapshot { guarded_since: None, ..cascading() },
+        Snapshot { guarded_since: Some(at(99)), ..cascading() },
+    ] {
+        assert_eq!(actions(&doubtful), ["Release"; 3]);
+    }
+}
+
+#[test]
+fn the_hub_object_stays_until_each_member_is_seen_to_be_empty() {
+    let mut snapshot = cascading();
+    snapshot.members[0].copy = Observed::Absent;
+    snapshot.members[1].copy = Observed::Unsynced;
+    verify_gone(&mut snapshot.members[2]);
+    assert_eq!(actions(&snapshot), ["Verify", "Hold", "Hold"]);
+
+    snapshot.members.iter_mut().for_each(verify_gone);
+    snapshot.members[0].in_flight = true;
+    assert_eq!(plan(&snapshot).first, None);
+    snapshot.members[0].in_flight = false;
+    assert_eq!(
+        plan(&snapshot).first,
+        Some(HubWrite::Finalize { finalizers: vec!["example.com/other".into()] })
+    );
+}
+
+#[test]
+fn an_offline_member_gets_a_tombstone_that_spares_later_copies() {
+    let mut snapshot = cascading();
+    snapshot.members[..2].iter_mut().for_each(verify_gone);
+    snapshot.take_offline(2);
+    let Some(HubWrite::Tombstone(Some(tombstone))) = plan(&snapshot).first else { panic!("no Tombstone") };
+    assert_eq!(tombstone.action, Removal::Delete);
+    assert_eq!(tombstone.members, [OwedMember { name: "c".into(), copy_uid: Some("c".into()) }]);
+    snapshot.tombstone = Some(tombstone);
+    assert!(matches!(plan(&snapshot).first, Some(HubWrite::Finalize { .. })));
+
+    snapshot.object = None;
+    assert_eq!(plan(&snapshot).first, None, "it waits for the member");
+    snapshot.members[2].ready = true;
+    let old = Copy::clone(snapshot.members[2].last_known.as_ref().unwrap());
+    for (uid, created, is_deleted) in
+        [("c", 10, true), ("c", 500, true), ("other", 10, true), ("other", 500, false)]
+    {
+        snapshot.members[2].copy =
+            Observed::Present(Arc::new(Copy { uid: uid.into(), created: at(created), ..old.clone() }));
+        assert_eq!(actions(&snapshot)[2] == "Delete", is_deleted, "{uid} {created}");
+        assert_eq!(plan(&snapshot).first, (!is_deleted).then_some(HubWrite::Tombstone(None)));
+    }
+}

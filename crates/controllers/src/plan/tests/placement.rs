@@ -1,0 +1,109 @@
+use std::time::Duration;
+
+use super::*;
+
+#[test]
+fn no_member_is_touched_before_the_record_is_on_the_hub() {
+    let mut snapshot = new_workload(6);
+    assert_eq!(actions(&snapshot), ["Hold"; 3]);
+    assert_eq!(snapshot.claim_split(), [2, 2, 2]);
+    assert_eq!(actions(&snapshot), ["Apply 2"; 3]);
+    assert_eq!(plan(&snapshot).report, None, "the status waits for the members");
+}
+
+#[test]
+fn contents_wait_until_their_namespace_is_claimed() {
+    let mut snapshot = new_workload(6);
+    Arc::make_mut(snapshot.namespace.as_mut().unwrap()).finalizers.clear();
+    assert_eq!(plan(&snapshot), Plan::default());
+}
+
+#[test]
+fn a_record_from_a_later_release_is_left_alone() {
+    let mut snapshot = running([1, 1, 1]);
+    snapshot.edit(|object| object.record = Some(r#"{"v":9}"#.parse()));
+    let plan = plan(&snapshot);
+    assert_eq!((plan.first, plan.actions, plan.notices.len()), (None, vec![], 1));
+}
+
+#[test]
+fn a_lost_record_waits_for_slow_lists_and_leaves_an_offline_member_its_share() {
+    let mut snapshot = running([1, 0, 5]);
+    snapshot.edit(|object| object.record = None);
+    snapshot.members[2].copy = Observed::Unsynced;
+    snapshot.members[2].last_known = None;
+    snapshot.members[2].loading_for = Some(Duration::from_secs(60));
+    assert_eq!(plan(&snapshot).first, None);
+
+    snapshot.members[2].loading_for = None;
+    snapshot.take_offline(2);
+    assert_eq!(snapshot.claim_split(), [1, 0, 5]);
+}
+
+#[test]
+fn a_silent_member_delays_a_new_workload_only_briefly() {
+    let mut snapshot = new_workload(4);
+    snapshot.members[0].copy = Observed::Unsynced;
+    snapshot.members[0].loading_for = Some(Duration::from_secs(1));
+    assert!(plan(&snapshot).first.is_none() && plan(&snapshot).recheck.is_some());
+    snapshot.members[0].loading_for = Some(Duration::from_secs(4));
+    assert_eq!(snapshot.claim_split(), [0, 2, 2]);
+}
+
+#[test]
+fn an_offline_member_shrinks_with_the_rest_and_never_grows() {
+    let mut snapshot = running([3, 3, 3]);
+    snapshot.take_offline(2);
+    snapshot.edit(|object| object.replicas = Some(13));
+    assert_eq!(snapshot.claim_split(), [5, 5, 3]);
+    snapshot.edit(|object| object.replicas = Some(3));
+    assert_eq!(snapshot.claim_split(), [1, 1, 1]);
+}
+
+#[test]
+fn a_fleet_with_no_members_keeps_the_record() {
+    let mut snapshot = running([1, 2, 3]);
+    snapshot.members.clear();
+    assert_eq!(snapshot.claim_split(), [1, 2, 3]);
+}
+
+#[test]
+fn a_copy_that_admission_altered_is_applied_once() {
+    let mut snapshot = running([1, 1, 1]);
+    snapshot.run(0, 2, 2);
+    let intent = plan(&snapshot).actions[0].intent();
+    let digest = snapshot.members[0].last_known.as_ref().unwrap().digest;
+    let outcome = Outcome::Altered { digest, replicas: Some(2) };
+    snapshot.members[0].last_attempt = Some(Arc::new(Attempt { intent, outcome }));
+    assert_eq!(actions(&snapshot), ["Hold"; 3]);
+    snapshot.run(0, 3, 3);
+    assert_eq!(actions(&snapshot)[0], "Apply 1", "later drift is still repaired");
+}
+
+#[test]
+fn one_members_surplus_does_not_hide_anothers_lack() {
+    let mut snapshot = running([2, 2, 0]);
+    snapshot.run(1, 2, 0);
+    let Observed::Present(copy) = &mut snapshot.members[0].copy else { unreachable!() };
+    Arc::make_mut(copy).rollout =
+        Rollout { seen: true, replicas: 4, updated: 4, ready: 4, available: 4, trouble: None };
+    assert_eq!(snapshot.status()["availableReplicas"], 2);
+}
+
+#[test]
+fn a_revision_is_observed_once_every_online_member_has_seen_it() {
+    let mut snapshot = running([1, 1, 1]);
+    snapshot.edit(|object| object.status = r#"{"observedGeneration":1}"#.into());
+    let Observed::Present(copy) = &mut snapshot.members[2].copy else { unreachable!() };
+    Arc::make_mut(copy).rollout.seen = false;
+    assert_eq!(snapshot.status()["observedGeneration"], 1);
+
+    snapshot.take_offline(2);
+    let status = snapshot.status();
+    assert_eq!(status["observedGeneration"], 2);
+    assert!(status["conditions"].to_string().contains("Offline, and not counted: c."));
+
+    snapshot.edit(|object| object.status = status.to_string().into());
+    snapshot.now = at(110);
+    assert_eq!(plan(&snapshot).report, None, "time alone changes no status");
+}

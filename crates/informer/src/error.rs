@@ -40,6 +40,12 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(mut status) => {
+                // kube puts a body that is no Status, such as a proxy's web page, in the message.
+                if status.reason == "Failed to parse error data" {
+                    let phrase =
+                        http::StatusCode::from_u16(status.code).ok().and_then(|c| c.canonical_reason());
+                    status.message = format!("HTTP {} {}", status.code, phrase.unwrap_or_default());
+                }
                 // Members are not trusted to be brief, and an Event holds 1 kB.
                 status.message.truncate(status.message.floor_char_boundary(700));
                 Self::Refused(status)

@@ -1,10 +1,10 @@
 //! The admission policies that make a stock hub safe to federate from.
 
-use federate_api::keys::{HUB_ONLY, MEMBERS_FINALIZER, ORPHAN_FINALIZER, SYSTEM_NAMESPACE};
+use federate_api::keys::{FIELD_MANAGER, HUB_ONLY, MEMBERS_FINALIZER, ORPHAN_FINALIZER, SYSTEM_NAMESPACE};
 use federate_informer::{Key, Resource};
 use serde_json::{Value, json};
 
-use crate::kinds;
+use crate::{kinds, model::items};
 
 const GROUP: &str = "admissionregistration.k8s.io";
 pub const POLICY: &Resource =
@@ -25,6 +25,13 @@ const fn mutating(version: &'static str) -> [Resource; 2] {
 pub const KEEP_ORPHAN: &str = "keep-orphan.federate.dev";
 const NO_TOKENS: &str = "no-tokens.federate.dev";
 const KEEP_FINALIZERS: &str = "keep-finalizers.federate.dev";
+
+/// Whether someone else has set part of a policy's or binding's spec, which may have disarmed it.
+pub fn is_edited(live: &Value) -> bool {
+    let is_foreign =
+        |entry: &Value| entry["manager"] != FIELD_MANAGER && entry["fieldsV1"]["f:spec"].is_object();
+    items(&live["metadata"]["managedFields"]).iter().any(is_foreign)
+}
 
 fn updates_of_federated_kinds() -> Value {
     let rule = |resource: &Resource| json!({"apiGroups": [resource.group], "apiVersions": ["*"], "resources": [resource.plural], "operations": ["UPDATE"]});

@@ -152,9 +152,15 @@ async fn install(hub: &Client, federation: &str) -> Result<(), federate_informer
     }
 
     for (key, content) in objects {
-        if !hub.get(&key).await?.is_some_and(|live| contains(&live, &content)) {
-            hub.call(&key, Verb::Apply(&key.object(content))).await?;
+        match hub.get(&key).await? {
+            // A cascade is believed only if the guard is older, so one that may have lapsed is made anew.
+            Some(live) if &*key.name == guards::KEEP_ORPHAN && guards::is_edited(&live) => {
+                hub.delete(&key, &live).await?;
+            }
+            Some(live) if contains(&live, &content) => continue,
+            _ => {}
         }
+        hub.call(&key, Verb::Apply(&key.object(content))).await?;
     }
     Ok(())
 }

@@ -49,11 +49,44 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
     let name = unjoin.name;
     check_name(name)?;
     let federation = federation_name(hub).await?;
-    let cluster = clusters(hub).await?.into_iter().find(|cluster| cluster.name_any() == name);
-    let cluster = cluster.ok_or_else(|| {
+    let (mut named, others): (Vec<_>, Vec<_>) =
+        clusters(hub).await?.into_iter().partition(|cluster| cluster.name_any() == name);
+    let cluster = named.pop().ok_or_else(|| {
         Error::Refused(format!("{name} is not a member; `kubectl get clusters` lists them"))
     })?;
 
+    let secret_key = Secret.resource().key(SYSTEM_NAMESPACE, &cluster.spec.secret_ref.name);
+    let secret = hub.get(&secret_key).await.map_err(Error::Hub)?.unwrap_or_default();
+
+    // A Cluster that was written by hand may share its cluster or its Secret with another member.
+    let report = match others.iter().find(|other| other.spec.cluster_uid == cluster.spec.cluster_uid) {
+        Some(twin) => Unjoined {
+            stays: vec![format!("everything, since it is still joined as {}", twin.name_any())],
+            ..Unjoined::default()
+        },
+        None => withdraw(hub, unjoin, &federation, &cluster, &secret).await?,
+    };
+    let is_secret_shared = others.iter().any(|other| other.spec.secret_ref == cluster.spec.secret_ref);
+
+    discard(hub, &CLUSTER.key("", name), &json!(cluster)).await.map_err(Error::Hub)?;
+    for tombstone in tombstones_naming(hub, name).await? {
+        forgive(hub, tombstone, name).await.map_err(Error::Hub)?;
+    }
+    if secret["metadata"]["labels"][JOINED_TO].is_string() && !is_secret_shared {
+        discard(hub, &secret_key, &secret).await.map_err(Error::Hub)?;
+    }
+    Ok(report)
+}
+
+/// The part of an unjoin that concerns the member itself. Every refusal but the last precedes any write.
+async fn withdraw(
+    hub: &Client,
+    unjoin: &Unjoin<'_>,
+    federation: &str,
+    cluster: &Cluster,
+    secret: &Value,
+) -> Result<Unjoined, Error> {
+    let name = unjoin.name;
     let tombstones = tombstones_naming(hub, name).await?;
     let owed = owed_work(hub, &tombstones).await?;
     if !owed.is_empty() && !unjoin.force {
@@ -62,9 +95,7 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
             name_some(&owed)
         )));
     }
-    let secret_key = Secret.resource().key(SYSTEM_NAMESPACE, &cluster.spec.secret_ref.name);
-    let secret = hub.get(&secret_key).await.map_err(Error::Hub)?.unwrap_or_default();
-    let member = match reach(&cluster, &secret).await {
+    let member = match reach(cluster, secret).await {
         Err(why) if !unjoin.force => {
             return Err(Error::Refused(format!(
                 "{name} cannot be cleaned up ({why}); mend that, or pass --force"
@@ -77,7 +108,7 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
     let cleaned = match &member {
         Some(member) => {
             let_go(hub, name).await?;
-            Some(clean(member, &federation, unjoin.purge, &mut report).await)
+            Some(clean(member, federation, unjoin.purge, &mut report).await)
         }
         None => None,
     };
@@ -89,20 +120,12 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
             )));
         }
         _ => {
-            let account = Account::name(&federation);
+            let account = Account::name(federation);
             report.stays.push(format!("every copy, labelled federate.dev/managed-by={federation}"));
             report.stays.push(format!(
                 "ClusterRoleBinding {account}; deleting it removes the account in {SYSTEM_NAMESPACE}"
             ));
         }
-    }
-
-    discard(hub, &CLUSTER.key("", name), &json!(cluster)).await.map_err(Error::Hub)?;
-    for tombstone in tombstones_naming(hub, name).await? {
-        forgive(hub, tombstone, name).await.map_err(Error::Hub)?;
-    }
-    if secret["metadata"]["labels"][JOINED_TO].is_string() {
-        discard(hub, &secret_key, &secret).await.map_err(Error::Hub)?;
     }
     Ok(report)
 }
@@ -217,5 +240,8 @@ async fn forgive(
         return discard(hub, &key, &json!(tombstone)).await;
     }
     // If another member has just been struck off, this puts it back, and the controller strikes it again.
-    hub.call(&key, Verb::Merge(&json!({"spec": {"members": tombstone.spec.members}}))).await.map(drop)
+    match hub.call(&key, Verb::Merge(&json!({"spec": {"members": tombstone.spec.members}}))).await {
+        Err(error) if error.code() != Some(404) => Err(error),
+        _ => Ok(()),
+    }
 }

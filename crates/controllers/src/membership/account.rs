@@ -17,6 +17,8 @@ use crate::{
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const BINDING: &Resource = &Resource::new(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings");
+const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
+const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 
 pub struct Account<'a> {
     member: &'a Client,
@@ -94,10 +96,17 @@ impl<'a> Account<'a> {
         });
         let binding = self.put(&self.binding, binding, made).await?;
         let metadata = json!({"labels": labels, "ownerReferences": self.owned_by(&binding)});
-        self.put(&self.account, json!({"metadata": metadata}), made).await?;
+        let account = self.put(&self.account, json!({"metadata": metadata}), made).await?;
         self.put(&self.claim, json!({"metadata": metadata, "data": {"hub": hub_uid}}), made).await?;
+        let uid = &account["metadata"]["uid"];
+        if let Some(old) = self.get_own(&self.token).await?
+            && old["metadata"]["annotations"][ACCOUNT_UID] != *uid
+        {
+            discard(self.member, &self.token, &old).await.map_err(Error::Member)?;
+        }
         let mut secret = json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"});
-        secret["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": self.account.name});
+        // Without the UID, the member may take it for a token of the account that was just revoked.
+        secret["metadata"]["annotations"] = json!({ACCOUNT_NAME: self.account.name, ACCOUNT_UID: uid});
         self.put(&self.token, secret, made).await?;
 
         let filled = poll(7, || async {

@@ -4,8 +4,10 @@
 
 #![allow(clippy::unwrap_used, reason = "clippy does not count a test's helpers as tests")]
 
+mod bad_input;
 mod deletion;
 mod deployment;
+mod faults;
 mod propagation;
 mod sandbox;
 mod service;

@@ -1,6 +1,7 @@
 //! Sandboxes for tests, started by the real `federate up` and removed however the tests end.
 
 use std::io::PipeWriter;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::sync::OnceLock;
 
 use federate_sandbox::Sandbox;
 use serde_json::Value;
+use tokio::net::TcpSocket;
 
 const FEDERATE: &str = env!("CARGO_BIN_EXE_federate");
 
@@ -19,6 +21,14 @@ pub fn shared() -> &'static TestSandbox {
         Ok(sandbox) => sandbox,
         Err(failure) => panic!("the shared sandbox did not start: {failure}"),
     }
+}
+
+/// A loopback address that refuses connections, and that nobody else can take while the socket lives.
+pub fn closed_port() -> (TcpSocket, SocketAddr) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
 }
 
 /// A running sandbox in a temporary directory. Dropping it stops and removes it.

@@ -1,0 +1,167 @@
+//! Tests that change a federation's membership or break one of its parts.
+//!
+//! A sandbox is costly, so each test here is a series of steps in one. A step leaves every member joined and
+//! Ready, and the controller running.
+
+mod cluster;
+mod join;
+mod outage;
+mod restart;
+mod unjoin;
+
+use std::io::{Read, Write};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use crate::support::{Cluster, Scenario, await_eq, block_on, sandbox::TestSandbox};
+
+/// Shortens outages, and still takes no healthy member offline on a busy machine.
+const IMPATIENT: &[&str] = &["--offline-after", "6s"];
+const SYSTEM: &str = "federate-system";
+/// Steps break this member, and watch the first one carry on.
+const SECOND: &str = "member-2";
+
+#[test]
+fn members_join_change_and_leave() {
+    let sandbox = TestSandbox::start(2, IMPATIENT);
+    let controller = sandbox.controller_pid();
+    cluster::a_cluster_shows_its_version_and_place(&sandbox);
+    join::joining_again_keeps_labels_and_mends_the_account(&sandbox);
+    join::another_hubs_member_must_be_taken_over(&sandbox);
+    cluster::unsafe_credentials_are_refused_unused(&sandbox);
+    cluster::a_member_follows_its_address_and_credential(&sandbox);
+    cluster::a_second_name_for_a_cluster_is_harmless(&sandbox);
+    unjoin::workloads_stay_and_are_managed_again(&sandbox);
+    unjoin::a_purge_deletes_only_copies(&sandbox);
+    join::a_failed_join_leaves_nothing(&sandbox);
+    join::the_users_credentials_are_not_stored(&sandbox);
+    unjoin::owed_work_needs_force_and_strangers_stay(&sandbox);
+    assert_eq!(sandbox.controller_pid(), controller);
+}
+
+#[test]
+fn a_member_that_fails_holds_nothing_up() {
+    let sandbox = TestSandbox::start(2, IMPATIENT);
+    outage::an_offline_member_catches_up(&sandbox);
+    outage::a_tombstone_spares_what_came_later(&sandbox);
+    outage::a_wiped_member_gets_nothing_until_it_is_joined(&sandbox);
+    outage::a_frozen_member_slows_no_other(&sandbox);
+}
+
+#[test]
+fn the_controller_and_the_hub_can_fail_at_any_time() {
+    let sandbox = TestSandbox::start(1, &[]);
+    restart::a_hub_restart_heals(&sandbox);
+    restart::deletions_wait_for_the_controller(&sandbox);
+    restart::a_vanished_object_leaves_orphans_and_a_restart_writes_nothing(&sandbox);
+    restart::a_plain_delete_can_be_made_to_cascade(&sandbox);
+    restart::an_orphaning_delete_survives_the_loss_of_its_guard(&sandbox);
+    restart::losing_our_crds_deletes_nothing(&sandbox);
+}
+
+/// The name of the account, and of each of its parts, that `join` makes in a member.
+fn account(sandbox: &TestSandbox) -> String {
+    let federation = system(sandbox, "hub").field("configmaps/federation", "/data/name");
+    format!("federate-{}", federation.as_str().unwrap())
+}
+
+/// Those parts, as objects of [`system`].
+fn account_parts(sandbox: &TestSandbox) -> [String; 4] {
+    let account = account(sandbox);
+    let bindings = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
+    [bindings, "serviceaccounts", "secrets", "configmaps"].map(|plural| format!("{plural}/{account}"))
+}
+
+/// A cluster, seen from our own namespace.
+fn system(sandbox: &TestSandbox, cluster: &str) -> Cluster {
+    Cluster::new(sandbox, cluster, SYSTEM)
+}
+
+fn try_join(s: &Scenario<'_>, member: &str, flags: &str) -> Result<String, String> {
+    let kubeconfig = s.sandbox.kubeconfig(member);
+    s.federate(&format!("join {member} --cluster-kubeconfig {} {flags}", kubeconfig.display()))
+}
+
+#[track_caller]
+fn rejoin(s: &Scenario<'_>, member: &str) {
+    try_join(s, member, "").unwrap();
+    await_reason(s, member, "Ready");
+}
+
+/// Waits for a member's Ready condition to have this reason, and returns its message.
+#[track_caller]
+fn await_reason(s: &Scenario<'_>, member: &str, reason: &str) -> String {
+    let mut ready = Value::Null;
+    let look = || {
+        ready = s.hub.condition(&format!("clusters/{member}"), "Ready");
+        json!([ready["status"], ready["reason"]])
+    };
+    await_eq(look, json!([if reason == "Ready" { "True" } else { "False" }, reason]));
+    ready["message"].as_str().unwrap().to_owned()
+}
+
+fn decode(base64: &Value) -> String {
+    String::from_utf8(BASE64_STANDARD.decode(base64.as_str().unwrap()).unwrap()).unwrap()
+}
+
+/// The kubeconfig that the hub holds for a member.
+fn stored_credential(sandbox: &TestSandbox, member: &str) -> Value {
+    let stored = system(sandbox, "hub").field(&format!("secrets/cluster-{member}"), "/data/kubeconfig");
+    serde_json::from_str(&decode(&stored)).unwrap()
+}
+
+fn store_credential(sandbox: &TestSandbox, member: &str, kubeconfig: &Value) {
+    let patch = json!({"stringData": {"kubeconfig": kubeconfig.to_string()}});
+    system(sandbox, "hub").patch(&format!("secrets/cluster-{member}"), &patch);
+}
+
+/// The administrator's kubeconfig, with no file paths.
+fn admin_credential(cluster: &Cluster) -> Value {
+    serde_json::from_str(&cluster.kubectl("config view --raw --flatten -o json")).unwrap()
+}
+
+/// Takes a running member offline at once, by deleting its credential. [`rejoin`] brings it back.
+#[track_caller]
+fn cut_off(s: &Scenario<'_>, member: &str) {
+    system(s.sandbox, "hub").kubectl(&format!("delete secret cluster-{member}"));
+    assert!(await_reason(s, member, "CredentialInvalid").contains("it is missing"));
+}
+
+/// Applies objects to the hub, and waits for their copies.
+#[track_caller]
+fn install(s: &Scenario<'_>, items: &[Value]) {
+    s.hub.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
+    for item in items {
+        let (kind, name) = (item["kind"].as_str().unwrap(), item["metadata"]["name"].as_str().unwrap());
+        s.await_copies(&format!("{}s/{name}", kind.to_lowercase()));
+    }
+}
+
+#[track_caller]
+fn assert_released(member: &Cluster, object: &str) {
+    let copy = member.get(object);
+    let is_kept = !copy.is_null() && copy["metadata"]["deletionTimestamp"].is_null();
+    assert!(is_kept && !member.is_managed(object), "{object} in {} is {copy}", member.name);
+}
+
+/// Kubernetes keeps time in whole seconds. This waits until a new timestamp would be later than this one.
+fn await_second_after(timestamp: &Value) {
+    let then: jiff::Timestamp = timestamp.as_str().unwrap().parse().unwrap();
+    await_eq(|| jiff::Timestamp::now().as_second() > then.as_second(), true);
+}
+
+fn restart_controller(sandbox: &TestSandbox, flags: &[&str]) {
+    block_on(sandbox.kill_controller()).unwrap();
+    block_on(sandbox.start_controller(flags)).unwrap();
+}
+
+/// The status and body of one of the controller's endpoints.
+fn fetch(sandbox: &TestSandbox, path: &str) -> (u16, String) {
+    let mut stream = std::net::TcpStream::connect(sandbox.controller_address()).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).unwrap();
+    let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+    (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
+}

@@ -109,7 +109,9 @@ impl Hub {
                 fields: Some(format!("metadata.name={}", guards::KEEP_ORPHAN)),
                 ..Query::all(resource)
             };
-            Cache::new(named, |_, object| time(&object["metadata"]["creationTimestamp"]))
+            Cache::new(named, |_, object| {
+                time(&object["metadata"]["creationTimestamp"]).filter(|_| !guards::is_edited(&object))
+            })
         };
         Self {
             client,

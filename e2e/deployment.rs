@@ -170,6 +170,7 @@ fn a_members_additions_stay_and_our_dropped_fields_go() {
         &json!([
             {"op": "add", "path": "/spec/template/spec/containers/-", "value": {"name": "proxy", "image": "proxy"}},
             {"op": "add", "path": format!("{CONTAINER}/env"), "value": [{"name": "LOCAL", "value": "1"}]},
+            {"op": "add", "path": format!("{CONTAINER}/resources/limits"), "value": {"cpu": "10m"}},
             {"op": "add", "path": "/metadata/labels/local", "value": "1"},
         ]),
     );
@@ -227,7 +228,33 @@ fn a_stripped_record_is_rebuilt_from_the_copies() {
 
     s.hub.try_kubectl_with("replace -f -", &deployment("web", 6).to_string()).unwrap();
     assert_eq!(s.hub.field(WEB, "/metadata/finalizers"), json!(["federate.dev/members", "orphan"]));
-    await_text(|| s.hub.field(WEB, "/metadata/annotations").to_string(), r#"\"member-1\":5"#);
+    assert_eq!(s.record(WEB)["split"]["member-1"], 5);
+    s.hub.kubectl("annotate deployment web federate.dev/placement-");
+    await_eq(|| s.record(WEB)["split"].clone(), json!({"member-1": 5, "member-3": 1}));
     s.assert_settled();
     assert_eq!(s.writes().split_off(1), before);
+}
+
+#[test]
+fn a_replica_set_is_divided_like_a_deployment() {
+    let (s, pool) = (Scenario::shared("replica-set"), "replicasets/pool");
+    let mut manifest = deployment("pool", 4);
+    manifest["kind"] = "ReplicaSet".into();
+    let preferences = r#"{"clusters": {"member-1": {"weight": 3}, "member-2": {"weight": 1}}}"#;
+    manifest["metadata"]["annotations"] =
+        json!({"federation.kubernetes.io/replica-set-preferences": preferences});
+    s.hub.apply(&manifest);
+    for count in ["replicas", "readyReplicas", "availableReplicas", "fullyLabeledReplicas"] {
+        s.hub.await_field(pool, &format!("/status/{count}"), 4);
+    }
+    assert_eq!(s.split(pool), [3, 1, 0]);
+
+    s.hub.kubectl("annotate replicaset pool team=a");
+    s.await_everywhere(pool, "/metadata/annotations", json!({"team": "a"}));
+    s.hub.kubectl("scale replicaset pool --replicas=0");
+    s.hub.await_field(pool, "/status/replicas", 0);
+    s.assert_settled();
+    s.hub.kubectl("delete replicaset pool");
+    assert_eq!(s.split(pool), [-1; 3]);
+    s.assert_settled();
 }

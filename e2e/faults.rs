@@ -17,7 +17,8 @@ use serde_json::{Value, json};
 use crate::support::{Cluster, Scenario, await_eq, block_on, sandbox::TestSandbox};
 
 /// Shortens outages, and still takes no healthy member offline on a busy machine.
-const IMPATIENT: &[&str] = &["--offline-after", "6s"];
+/// Failover has tests of its own.
+const IMPATIENT: &[&str] = &["--offline-after", "6s", "--failover-after", "1h"];
 const SYSTEM: &str = "federate-system";
 /// Steps break this member, and watch the first one carry on.
 const SECOND: &str = "member-2";
@@ -45,6 +46,8 @@ fn a_member_that_fails_holds_nothing_up() {
     let sandbox = TestSandbox::start(2, IMPATIENT);
     outage::an_offline_member_catches_up(&sandbox);
     outage::a_tombstone_spares_what_came_later(&sandbox);
+    outage::a_copy_that_cannot_be_updated_gets_the_delete_that_was_owed(&sandbox);
+    outage::an_object_costs_the_hub_two_writes_of_ours(&sandbox);
     outage::a_wiped_member_gets_nothing_until_it_is_joined(&sandbox);
     outage::a_frozen_member_slows_no_other(&sandbox);
 }

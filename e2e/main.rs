@@ -5,9 +5,13 @@
 #![allow(clippy::unwrap_used, reason = "clippy does not count a test's helpers as tests")]
 
 mod bad_input;
+mod brake;
 mod deletion;
 mod deployment;
+mod failover;
 mod faults;
+mod placement;
+mod plan;
 mod propagation;
 mod sandbox;
 mod service;

@@ -157,3 +157,17 @@ fn a_refusal_never_quotes_a_secret() {
     s.hub.await_field("secrets/db", "/metadata/annotations/federate.dev~1problem", Value::Null);
     s.assert_settled();
 }
+
+#[test]
+fn a_token_waits_for_its_account() {
+    let s = Scenario::shared("accountless");
+    let mut token = secret("token", "");
+    token["type"] = "kubernetes.io/service-account-token".into();
+    token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": "robot"});
+    s.hub.apply(&token);
+    s.await_event("member-1 refused it: it has no ServiceAccount accountless/robot");
+    s.members[0].kubectl("create serviceaccount robot");
+    await_eq(|| s.members[0].is_managed("secrets/token"), true);
+    s.assert_settled();
+    assert!(s.writes_to(&s.members[1]).iter().all(|write| write.resource != "secrets"));
+}

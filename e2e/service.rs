@@ -63,3 +63,14 @@ fn an_edit_keeps_each_members_addresses_and_ports() {
     await_eq(|| s.across("services/local", "/spec/type"), ["ClusterIP", "ClusterIP", "ClusterIP"]);
     s.assert_settled();
 }
+
+#[test]
+fn a_renumbered_port_is_repaired_and_the_address_stays() {
+    let s = Scenario::shared("renumbered");
+    s.hub.apply(&service("db", json!({"type": "NodePort"})));
+    s.await_copies("services/db");
+    let spec = s.members[0].field("services/db", "/spec");
+    s.members[0].patch("services/db", &json!([{"op": "replace", "path": "/spec/ports/0/port", "value": 81}]));
+    s.members[0].await_field("services/db", "/spec", spec);
+    s.assert_settled();
+}

@@ -1,14 +1,17 @@
-//! Administrators' clients for the hub and the members.
+//! Clients for the hub and the members, with the credentials that the controller has.
 
 use std::{iter::once, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use federate_informer::{Client, Key, Verb};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use federate_api::keys::{KUBECONFIG, SYSTEM_NAMESPACE};
+use federate_informer::{Client, Key, Resource, Verb};
 use federate_sandbox::Sandbox;
 use futures::future::try_join_all;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 
+const SECRET: &Resource = &Resource::new("", "v1", "Secret", "secrets");
 /// A busy API server takes seconds to render its few megabytes of metrics.
 const METRICS_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -50,8 +53,20 @@ pub struct Clusters {
 impl Clusters {
     pub async fn of(sandbox: &Sandbox) -> Result<Self> {
         let connect = async |name: &str| Cluster::connect(name, &sandbox.kubeconfig(name)).await;
-        let members = try_join_all(sandbox.members().iter().map(|name| connect(name))).await?;
-        Ok(Self { hub: connect("hub").await?, members })
+        let hub = connect("hub").await?;
+        let mut members = try_join_all(sandbox.members().iter().map(|name| connect(name))).await?;
+        // A server verifies an administrator's certificate on every request, but caches a token.
+        for member in &mut members {
+            let secret = hub
+                .call(&SECRET.key(SYSTEM_NAMESPACE, &format!("cluster-{}", member.name)), Verb::Get)
+                .await?;
+            let stored = BASE64_STANDARD.decode(secret["data"][KUBECONFIG].as_str().unwrap_or_default())?;
+            let file = Kubeconfig::from_yaml(str::from_utf8(&stored)?)?;
+            member.client = Client::connect(
+                kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?,
+            )?;
+        }
+        Ok(Self { hub, members })
     }
 
     /// The hub, then the members.

@@ -4,10 +4,12 @@
 //! the instruments that scenarios share.
 
 mod cluster;
+mod failover;
 mod observer;
 mod propagation;
 mod rig;
 mod usage;
+mod workload;
 mod writes;
 
 use std::process::ExitCode;
@@ -22,10 +24,10 @@ struct Args {
     /// What to measure.
     #[arg(value_enum, default_values_t = Scenario::value_variants().to_vec())]
     scenarios: Vec<Scenario>,
-    /// How many objects to create.
+    /// How many objects to create, for propagation.
     #[arg(long, default_value_t = 1000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     objects: usize,
-    /// How many members to start.
+    /// How many members to start, for propagation.
     #[arg(long, default_value_t = 5)]
     members: usize,
     /// `cargo bench` passes this to every benchmark.
@@ -37,6 +39,8 @@ struct Args {
 enum Scenario {
     /// Deployments through the hub, beside the same writes made with no controller.
     Propagation,
+    /// How soon a frozen member's replicas are replaced.
+    Failover,
 }
 
 #[tokio::main]
@@ -52,6 +56,7 @@ async fn main() -> ExitCode {
 async fn run(args: Args) -> Result<()> {
     for scenario in &args.scenarios {
         match scenario {
+            Scenario::Failover => println!("\n{}", failover::run().await?),
             Scenario::Propagation => println!("\n{}", propagation::run(args.objects, args.members).await?),
         }
     }

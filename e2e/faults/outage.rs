@@ -172,3 +172,40 @@ pub fn a_frozen_member_slows_no_other(sandbox: &TestSandbox) {
     s.await_rollout(APP);
     s.assert_settled();
 }
+
+pub fn a_copy_that_cannot_be_updated_gets_the_delete_that_was_owed(sandbox: &TestSandbox) {
+    let s = Scenario::new(sandbox, "immutable");
+    let maps = |value: &str| {
+        let mut fixed = config_map("fixed", value);
+        fixed["immutable"] = true.into();
+        json!({"apiVersion": "v1", "kind": "List", "items": [fixed, config_map("plain", value)]})
+    };
+    s.hub.apply(&maps("old"));
+    ["configmaps/fixed", "configmaps/plain"].iter().for_each(|object| s.await_copies(object));
+    let uid = s.members[1].field("configmaps/plain", "/metadata/uid");
+
+    cut_off(&s, SECOND);
+    s.hub.kubectl("delete configmap fixed plain");
+    s.hub.apply(&maps("new"));
+    await_eq(|| tombstones(&s), [""; 0]);
+    rejoin(&s, SECOND);
+    for object in ["configmaps/fixed", "configmaps/plain"] {
+        s.await_everywhere(object, "/data/key", "new");
+        await_eq(|| s.record(object)["inherited"].clone(), Value::Null);
+    }
+    assert_eq!(s.members[1].field("configmaps/plain", "/metadata/uid"), uid);
+    s.assert_settled();
+}
+
+/// With no controller in the members, nothing changes a status a second time.
+pub fn an_object_costs_the_hub_two_writes_of_ours(sandbox: &TestSandbox) {
+    let s = Scenario::new(sandbox, "cost");
+    s.await_copies(&s.ns());
+    s.members.iter().for_each(|member| block_on(sandbox.stop_member_controllers(&member.name)).unwrap());
+    let before = s.writes_to(&s.hub).len();
+    install(&s, &[deployment("app", 4)]);
+    s.assert_settled();
+    let writes = s.writes_to(&s.hub).split_off(before);
+    assert_eq!(writes.iter().map(|write| write.subresource.as_str()).collect::<Vec<_>>(), ["", "status"]);
+    s.members.iter().for_each(|member| block_on(sandbox.start_member_controllers(&member.name)).unwrap());
+}

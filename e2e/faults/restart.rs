@@ -21,7 +21,9 @@ fn await_guard(s: &Scenario<'_>) {
     for object in [POLICY, BINDING] {
         let path = format!("/apis/admissionregistration.k8s.io/v1/{object}");
         await_eq(|| s.hub.has(&path), true);
-        await_second_after(&s.hub.field(&path, "/metadata/creationTimestamp"));
+        let created: jiff::Timestamp =
+            s.hub.field(&path, "/metadata/creationTimestamp").as_str().unwrap().parse().unwrap();
+        await_second_after(&json!(created + Duration::from_secs(2)));
     }
 }
 

@@ -27,6 +27,15 @@ pub fn outcome(output: Output) -> Result<String, String> {
     if output.status.success() { Ok(stdout.into_owned()) } else { Err(format!("{stdout}{stderr}")) }
 }
 
+/// Runs a command to its end, with `input` on its standard input.
+pub fn run_with(command: &mut Command, input: &str) -> Output {
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // A command that fails early has closed its end, and its output says why.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    child.wait_with_output().unwrap()
+}
+
 impl Cluster {
     pub fn new(sandbox: &Sandbox, name: &str, namespace: &str) -> Self {
         let kubeconfig = sandbox.kubeconfig(name);
@@ -49,14 +58,7 @@ impl Cluster {
         let mut command = Command::new(&self.kubectl);
         command.arg("--kubeconfig").arg(&self.kubeconfig).args(["--namespace", &self.namespace]);
         command.arg("--cache-dir").arg(self.kubeconfig.with_file_name("kubectl-cache"));
-        command
-            .args(words.split_whitespace())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let mut child = command.spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        outcome(child.wait_with_output().unwrap())
+        outcome(run_with(command.args(words.split_whitespace()), input))
     }
 
     pub fn try_kubectl(&self, words: &str) -> Result<String, String> {

@@ -58,3 +58,22 @@ pub fn refusal(namespace: &str, resource: &str, operations: &[&str], message: &s
         [object("ValidatingAdmissionPolicy", policy), object("ValidatingAdmissionPolicyBinding", binding)];
     json!({"apiVersion": "v1", "kind": "List", "items": items})
 }
+
+pub fn placement(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "federate.dev/v1alpha1", "kind": "Placement", "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn cluster_placement(name: &str, spec: Value) -> Value {
+    let mut policy = placement(name, spec);
+    policy["kind"] = "ClusterPlacement".into();
+    policy
+}
+
+/// A policy's spec that selects these members, by number.
+pub fn on(members: &[u8]) -> Value {
+    json!({"clusters": {"names": members.iter().map(|number| format!("member-{number}")).collect::<Vec<_>>()}})
+}
+
+pub fn list(items: impl IntoIterator<Item = Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)})
+}

@@ -1,6 +1,7 @@
 //! One test's namespace, across the hub and the members.
 
 use std::{
+    collections::BTreeMap,
     process::Command,
     time::{Duration, Instant},
 };
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster, PATIENCE, POLL, await_eq,
-    cluster::outcome,
+    cluster::{outcome, run_with},
     sandbox::{AuditedWrite, TestSandbox, shared},
 };
 
@@ -62,9 +63,18 @@ impl<'a> Scenario<'a> {
 
     /// Runs the binary against the hub with these words.
     pub fn federate(&self, words: &str) -> Result<String, String> {
+        self.federate_with(words, "")
+    }
+
+    /// The same, with `input` on its standard input.
+    pub fn federate_with(&self, words: &str, input: &str) -> Result<String, String> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_federate"));
-        command.args(words.split_whitespace()).env("KUBECONFIG", self.sandbox.kubeconfig("hub"));
-        outcome(command.output().unwrap())
+        // As for kubectl, a listed file that does not exist is no error.
+        let kubeconfigs = std::env::join_paths(["absent", "hub"].map(|name| self.sandbox.kubeconfig(name)));
+        outcome(run_with(
+            command.args(words.split_whitespace()).env("KUBECONFIG", kubeconfigs.unwrap()),
+            input,
+        ))
     }
 
     /// One field of an object in each member.
@@ -92,15 +102,62 @@ impl<'a> Scenario<'a> {
         self.across(object, "/spec/replicas").iter().map(|replicas| replicas.as_i64().unwrap_or(-1)).collect()
     }
 
+    /// Applies a policy, and waits until the controller has seen it.
+    #[track_caller]
+    pub fn set_policy(&self, policy: &Value) {
+        self.hub.apply(policy);
+        let name = format!(
+            "{}s/{}",
+            policy["kind"].as_str().unwrap().to_lowercase(),
+            policy["metadata"]["name"].as_str().unwrap()
+        );
+        self.hub.await_field(
+            &name,
+            "/status/observedGeneration",
+            self.hub.field(&name, "/metadata/generation"),
+        );
+    }
+
+    /// Which members have a copy.
+    #[track_caller]
+    pub fn presence(&self, object: &str) -> Vec<bool> {
+        self.members.iter().map(|member| member.is_managed(object)).collect()
+    }
+
+    /// The placement record of a hub object.
+    #[track_caller]
+    pub fn record(&self, object: &str) -> Value {
+        let text = self.hub.field(object, "/metadata/annotations/federate.dev~1placement");
+        serde_json::from_str(text.as_str().unwrap_or("null")).unwrap()
+    }
+
+    /// Waits for an Event in this namespace whose message has this text.
+    #[track_caller]
+    pub fn await_event(&self, text: &str) {
+        let messages = || {
+            self.hub
+                .list("events")
+                .iter()
+                .filter_map(|event| event["message"].as_str())
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
+        super::await_text(messages, text);
+    }
+
     #[track_caller]
     pub fn await_rollout(&self, object: &str) {
         self.hub.kubectl(&format!("rollout status {object} --timeout={}s", PATIENCE.as_secs()));
     }
 
-    /// The controller's writes in one cluster that concern this namespace.
+    /// The controller's writes in one cluster that concern this namespace, or any Tombstone.
     pub fn writes_to(&self, cluster: &Cluster) -> Vec<AuditedWrite> {
         let mut writes = self.sandbox.writes(&cluster.name);
-        writes.retain(|write| write.namespace == self.namespace || write.name == self.namespace);
+        writes.retain(|write| {
+            write.namespace == self.namespace
+                || write.name == self.namespace
+                || write.resource == "tombstones"
+        });
         writes
     }
 
@@ -130,6 +187,16 @@ impl<'a> Scenario<'a> {
         }
         std::thread::sleep(SILENCE);
         assert_eq!(newer(&self.writes(), &settled), [], "a settled system wrote");
+        // A refused write is retried, but its backoff may have outgrown the silence.
+        for (member, writes) in self.members.iter().zip(&settled[1..]) {
+            let last: BTreeMap<_, _> =
+                writes.iter().map(|write| ((&write.resource, &write.name), write)).collect();
+            let refused: Vec<_> = last
+                .values()
+                .filter(|write| write.code >= 400 && ![404, 409].contains(&write.code))
+                .collect();
+            assert!(refused.is_empty(), "{} still refuses {refused:?}", member.name);
+        }
     }
 }
 

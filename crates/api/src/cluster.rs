@@ -1,9 +1,11 @@
 //! A member of the federation.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::Labels;
 
 /// How to reach a member, and which cluster to expect there.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -20,6 +22,9 @@ use serde::{Deserialize, Serialize};
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.version"}"#,
     printcolumn = r#"{"name":"Region","type":"string","jsonPath":".status.region"}"#,
+    printcolumn = r#"{"name":"Failover","type":"string","jsonPath":".status.conditions[?(@.type==\"Failover\")].reason"}"#,
+    printcolumn = r#"{"name":"Cordoned","type":"boolean","jsonPath":".spec.cordoned"}"#,
+    printcolumn = r#"{"name":"Held","type":"integer","jsonPath":".status.held.count"}"#,
     printcolumn = r#"{"name":"Orphans","type":"integer","jsonPath":".status.orphans.count"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Server","type":"string","jsonPath":".spec.server","priority":1}"#
@@ -34,6 +39,20 @@ pub struct ClusterSpec {
     /// The UID of the member's kube-system namespace. Nothing is written to a cluster that has another.
     #[serde(rename = "clusterUID")]
     pub cluster_uid: String,
+    /// Set by `federate cordon`: the member is given no more replicas of divided workloads.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cordoned: bool,
+    /// Set by `federate drain`: its replicas of divided workloads move away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
+}
+
+/// Force also moves workloads whose failover is Manual, and moves them while failover is frozen.
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[expect(missing_docs, reason = "documented variants would make the schema a oneOf")]
+pub enum Drain {
+    Safe,
+    Force,
 }
 
 /// Names a Secret in federate-system.
@@ -47,7 +66,7 @@ pub struct SecretRef {
 #[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
-    /// Ready is true while the member answers probes.
+    /// Ready is true while the member answers probes. Failover tells what becomes of its replicas otherwise.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The member's Kubernetes version.
@@ -61,16 +80,36 @@ pub struct ClusterStatus {
     pub region: Option<String>,
     /// Copies in the member that nothing on the hub accounts for. They are never deleted unasked.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub orphans: Option<Orphans>,
+    pub orphans: Option<Sample>,
+    /// Removals from this member that wait for `federate approve`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<Sample>,
+    /// Its labels, region and zones as they were when no removal was last pending on them. The difference
+    /// tells which removals a label edit caused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled_labels: Option<Labels>,
+    /// When it last came back from being offline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub returned_at: Option<Time>,
 }
 
-/// A member's orphaned copies.
+/// A count of things, and the first few.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq, JsonSchema)]
-pub struct Orphans {
+pub struct Sample {
     /// How many there are.
     pub count: u32,
-    /// The first few, as `Kind namespace/name`.
+    /// Up to ten of them.
     pub examples: Vec<String>,
+}
+
+impl Sample {
+    /// `None` if there is nothing to count.
+    pub fn of(items: impl IntoIterator<Item = impl ToString>) -> Option<Self> {
+        let mut items = items.into_iter().fuse();
+        let examples: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
+        let count = u32::try_from(examples.len() + items.count()).unwrap_or(u32::MAX);
+        (count > 0).then_some(Self { count, examples })
+    }
 }
 
 impl Cluster {

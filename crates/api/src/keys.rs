@@ -19,6 +19,9 @@ pub const JOINED_TO: &str = "federate.dev/joined-to";
 pub const PLACEMENT: &str = "federate.dev/placement";
 /// Annotation on a hub object whose Events `kubectl describe` does not show: what is wrong with it.
 pub const PROBLEM: &str = "federate.dev/problem";
+/// Annotation on a hub object: its held change may go ahead, and remove copies from these members, joined
+/// by commas. The controller removes it once it has been read.
+pub const APPROVED: &str = "federate.dev/approved";
 /// Annotation on a Namespace: the [`Mode`](crate::Mode) of its objects that have no policy.
 pub const DEFAULT_PLACEMENT: &str = "federate.dev/default-placement";
 /// Annotation on a Cluster: `unjoin` is under way, and the controller must leave the member alone.
@@ -28,6 +31,11 @@ pub const LEAVING: &str = "federate.dev/leaving";
 pub const MEMBERS_FINALIZER: &str = "federate.dev/members";
 /// Kubernetes' own finalizer. The API server strips it when a delete asks for a cascade.
 pub const ORPHAN_FINALIZER: &str = "orphan";
+
+/// The label by which a member's region is selected.
+pub const REGION: &str = "topology.kubernetes.io/region";
+/// The label by which a member's zones are selected.
+pub const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// The key of a member's credential in its Secret.
 pub const KUBECONFIG: &str = "kubeconfig";

@@ -4,10 +4,18 @@
 mod cluster;
 pub mod keys;
 mod name;
+mod placement;
 mod record;
+mod selector;
 mod tombstone;
+pub mod v1;
 
-pub use cluster::{Cluster, ClusterSpec, ClusterStatus, Orphans, SecretRef};
+pub use cluster::{Cluster, ClusterSpec, ClusterStatus, Drain, Sample, SecretRef};
 pub use name::{InvalidName, check_name};
-pub use record::{InvalidMode, Mode, Record, RecordError};
+pub use placement::{
+    ClusterSelector, Failover, Override, PatchOperation, Placement, PlacementSpec, PlacementStatus,
+    ReplicaMode, ReplicaPreference, Replicas, ResourceSelector, cluster_placement_crd,
+};
+pub use record::{Counts, Full, InvalidMode, Mode, Names, Record, RecordError};
+pub use selector::{LabelSelector, Labels, Operator, Requirement};
 pub use tombstone::{ObjectRef, OwedMember, Removal, Tombstone, TombstoneSpec};

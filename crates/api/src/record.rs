@@ -1,8 +1,14 @@
 //! The placement record: where a hub object's copies belong. It is on the hub before any member is
 //! touched, so a restart finds the same plan.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::Not,
+    str::FromStr,
+};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u64 = 1;
@@ -44,9 +50,85 @@ impl FromStr for Mode {
 pub struct Record {
     /// How the object is spread.
     pub mode: Mode,
+    /// The policy that placed it: `Placement/NAME`, `ClusterPlacement/NAME` or `annotations`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// The members that get it. Absent, it stands for every member, or for none in [`Mode::None`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub members: Option<Names>,
+    /// Members that have left the placement, and whose copies are yet to be deleted.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub leaving: Names,
+    /// Members that were offline when a predecessor of this object was deleted. Their old copy is updated in
+    /// place if it can be, and otherwise deleted as was owed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub inherited: Names,
     /// A divided workload's replicas by member. A member that is not listed runs none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub split: BTreeMap<String, u32>,
+    pub split: Counts,
+    /// Replicas that have moved, and keep running in these members until their replacements are ready.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub surplus: Counts,
+    /// Members that were found to lack room for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full: Option<Full>,
+    /// Members whose copies have overrides. If the policy is lost, those copies are only scaled.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub overridden: Names,
+    /// Its replicas never move by themselves.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub manual: bool,
+    /// The policy had preferences. If it is lost, the split stands in for them.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub weighted: bool,
+    /// When the policy was first missed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_at: Option<Timestamp>,
+    /// For a Service: members where it has no pods although other workloads run there, as last warned of.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub podless: Names,
+}
+
+/// Members' names.
+pub type Names = BTreeSet<String>;
+/// Replicas by member.
+pub type Counts = BTreeMap<String, u32>;
+
+/// What is known of members' room for one workload.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Full {
+    /// How many replicas fit in each.
+    pub room: Counts,
+    /// When they are tried again.
+    pub until: Timestamp,
+    /// How many tries in a row have failed.
+    pub tries: u32,
+}
+
+impl Record {
+    /// Whether this member should have a copy.
+    pub fn includes(&self, member: &str) -> bool {
+        self.members.as_ref().map_or(self.mode != Mode::None, |members| members.contains(member))
+    }
+
+    /// Whether a copy in this member is accounted for: wanted, on its way out, or left as it was.
+    pub fn concerns(&self, member: &str) -> bool {
+        self.mode == Mode::None || self.includes(member) || self.leaving.contains(member)
+    }
+
+    /// A member's share of a workload of `total` replicas.
+    pub fn share(&self, member: &str, total: u32) -> u32 {
+        match self.mode {
+            Mode::Divided => self.split.get(member).copied().unwrap_or(0),
+            _ if self.includes(member) => total,
+            _ => 0,
+        }
+    }
+
+    /// What a member keeps running beyond its share.
+    pub fn surplus_in(&self, member: &str) -> u32 {
+        self.surplus.get(member).copied().unwrap_or(0)
+    }
 }
 
 /// Why an annotation gave no [`Record`].

@@ -8,20 +8,17 @@ use std::{
     },
 };
 
-use federate_informer::{Change, Client, Event, Fleet, Query, Watch, credential};
-use futures::future::{BoxFuture, select_all};
+use federate_informer::{Client, credential};
+use futures::future::BoxFuture;
 use jiff::Timestamp;
-use tokio::sync::Notify;
 
 use crate::{
     Settings, StartError,
-    cluster::{Publisher, Roster},
-    engine::{Engine, Waker},
-    hub::Hub,
+    caches::Caches,
+    engine::Engine,
     install::{self, Identity},
-    kinds,
     metrics::Metrics,
-    model::Copy,
+    status,
 };
 
 /// The wall clock. Durations are measured on tokio's clock.
@@ -78,13 +75,9 @@ impl Environment {
 /// A federation's controller.
 pub struct Controller {
     identity: Identity,
-    environment: Environment,
-    hub: Arc<Hub>,
-    fleet: Arc<Fleet<Copy>>,
-    waker: Arc<Waker>,
+    caches: Caches,
     engine: Arc<Engine>,
     metrics: Arc<Metrics>,
-    status_changed: Arc<Notify>,
     started: AtomicBool,
 }
 
@@ -96,34 +89,16 @@ impl Controller {
         name: Option<&str>,
         settings: Settings,
     ) -> Result<Self, StartError> {
-        let identity = install::prepare(&environment.hub, name).await?;
-        let federation = &identity.federation;
-        let hub = Arc::new(Hub::new(environment.hub.clone(), federation));
-        let waker = Arc::new(Waker::new(hub.clone()));
-        let status_changed = Arc::new(Notify::new());
-
-        let watches = kinds::ALL.iter().map(|&kind| {
-            let labels = Some(format!("{}={federation}", federate_api::keys::MANAGED_BY));
-            let federation = federation.clone();
-            Watch::of(Query { labels, ..Query::all(kind.resource()) }, move |_, object| {
-                Copy::read(kind, object, &federation)
-            })
-        });
-        let fleet = Arc::new(Fleet::new(watches.collect(), settings.timing, {
-            let (waker, status_changed) = (waker.clone(), status_changed.clone());
-            move |_, event| {
-                waker.on_member(&event);
-                if let Event::Health = event {
-                    status_changed.notify_one();
-                }
-            }
-        }));
+        let identity = install::prepare(&environment.hub, name, &settings).await?;
+        let caches = Caches::new(environment, &identity, settings);
         let metrics = Arc::new(Metrics::new()?);
-        let clock = environment.clock.clone();
-        let engine =
-            Engine::new(settings, federation.clone(), clock, fleet.clone(), waker.clone(), metrics.clone());
-        let (engine, started) = (Arc::new(engine), AtomicBool::new(false));
-        Ok(Self { identity, environment, hub, fleet, waker, engine, metrics, status_changed, started })
+        let engine = Engine::new(
+            identity.federation.clone(),
+            caches.view.clone(),
+            caches.waker.clone(),
+            metrics.clone(),
+        );
+        Ok(Self { identity, caches, engine: Arc::new(engine), metrics, started: AtomicBool::new(false) })
     }
 
     /// The federation's name.
@@ -133,50 +108,27 @@ impl Controller {
 
     /// Whether it is in step with the hub and at work.
     pub fn is_ready(&self) -> bool {
-        self.started.load(Ordering::Relaxed) && self.hub.is_synced()
+        self.started.load(Ordering::Relaxed) && self.caches.view.hub.is_synced()
     }
 
     /// Its metrics, in Prometheus' text format.
     pub fn metrics(&self) -> String {
-        let members = self.fleet.members();
+        let members = self.caches.view.fleet.members();
         let ready =
             members.iter().map(|member| (&**member.name(), member.with_health(|health| health.ready)));
-        self.metrics.render(self.waker.queue.len(), ready)
+        self.metrics.render(self.caches.waker.queue.len(), ready)
     }
 
     /// Runs until dropped, which is safe at any moment.
     pub async fn run(&self) -> Infallible {
-        let (hub, client, waker) = (&*self.hub, &self.hub.client, &*self.waker);
-        let roster = Roster::new(hub, &self.fleet, &*self.environment.connector, &self.identity.hub_uid);
-        let publisher = Publisher::new(hub, &self.fleet, &*self.environment.clock, &self.status_changed);
-        let on_membership = |synced: bool| {
-            roster.changed.notify_one();
-            self.status_changed.notify_one();
-            if synced {
-                waker.wake_everything();
-            }
+        let Caches { view, roster, status_changed, .. } = &self.caches;
+        let work = async {
+            // With no members yet, a deletion would look finished.
+            roster.loaded().await;
+            self.started.store(true, Ordering::Relaxed);
+            tokio::join!(self.engine.clone().run(), status::publish(view, status_changed)).0
         };
-
-        let mut jobs: Vec<BoxFuture<'_, Infallible>> = vec![
-            Box::pin(hub.tombstones.run(client, |change| waker.on_tombstone(change))),
-            Box::pin(hub.clusters.run(client, |change| on_membership(matches!(change, Change::Synced)))),
-            Box::pin(hub.credentials.run(client, |change| on_membership(matches!(change, Change::Synced)))),
-            Box::pin(install::maintain(client, &self.identity.federation)),
-            Box::pin(roster.run()),
-            Box::pin(publisher.run()),
-            Box::pin(async {
-                // With no members yet, a deletion would look finished.
-                roster.loaded().await;
-                self.started.store(true, Ordering::Relaxed);
-                self.engine.clone().run().await
-            }),
-        ];
-        for cache in &hub.objects {
-            jobs.push(Box::pin(cache.run(client, |change| waker.on_object(change))));
-        }
-        for cache in &hub.guard {
-            jobs.push(Box::pin(cache.run(client, |_| waker.wake_everything())));
-        }
-        select_all(jobs).await.0
+        let maintenance = install::maintain(&view.hub.client, &self.identity.federation, &view.settings);
+        tokio::join!(self.caches.run(), maintenance, work).0
     }
 }

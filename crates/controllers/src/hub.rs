@@ -15,10 +15,14 @@ use crate::{
     install::guards,
     kinds::{self, Kind},
     model::{Digest, HubObject, text, time},
+    policy::Policy,
 };
 
 pub const CLUSTER: &Resource = &Resource::new("federate.dev", "v1alpha1", "Cluster", "clusters");
 pub const TOMBSTONE: &Resource = &Resource::new("federate.dev", "v1alpha1", "Tombstone", "tombstones");
+pub const PLACEMENT: &Resource = &Resource::new("federate.dev", "v1alpha1", "Placement", "placements");
+pub const CLUSTER_PLACEMENT: &Resource =
+    &Resource::new("federate.dev", "v1alpha1", "ClusterPlacement", "clusterplacements");
 pub const CRD: &Resource =
     &Resource::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
 
@@ -46,6 +50,12 @@ impl<T> Cache<T> {
         self.watch.run(client, &self.store, || async { Ok(()) }, notify).await
     }
 
+    /// Shows an object that the hub does not have.
+    pub fn pretend(&self, key: &Key, mut object: Value) {
+        object["metadata"]["resourceVersion"] = "0".into();
+        self.pin(key, self.watch.read(key, object).map(Arc::new));
+    }
+
     /// Writes an object, and caches the answer so that the next plan sees it.
     pub async fn write(&self, client: &Client, key: &Key, verb: Verb<'_>) -> Result<(), Error> {
         let ticket = self.ticket();
@@ -59,6 +69,7 @@ impl<T> Cache<T> {
 }
 
 /// A Tombstone, with the object that it stands for.
+#[derive(Clone)]
 pub struct Grave {
     pub of: Key,
     pub uid: String,
@@ -89,6 +100,8 @@ pub struct Hub {
     /// One per federated kind.
     pub objects: Vec<Cache<HubObject>>,
     pub tombstones: Cache<Grave>,
+    /// Placements, then ClusterPlacements.
+    pub policies: [Cache<Policy>; 2],
     pub clusters: Cache<Cluster>,
     /// The kubeconfig in each of our Secrets that has one.
     pub credentials: Cache<Vec<u8>>,
@@ -117,6 +130,8 @@ impl Hub {
             client,
             objects: objects.collect(),
             tombstones: Cache::new(Query::within(TOMBSTONE, SYSTEM_NAMESPACE), Grave::read),
+            policies: [PLACEMENT, CLUSTER_PLACEMENT]
+                .map(|resource| Cache::new(Query::all(resource), Policy::read)),
             clusters: Cache::new(Query::all(CLUSTER), |_, object| serde_json::from_value(object).ok()),
             credentials: Cache::new(
                 Query::within(kinds::Secret.resource(), SYSTEM_NAMESPACE),
@@ -130,9 +145,30 @@ impl Hub {
     pub fn is_synced(&self) -> bool {
         self.objects.iter().all(|cache| cache.is_synced())
             && self.guard.iter().all(|cache| cache.is_synced())
+            && self.policies.iter().all(|cache| cache.is_synced())
             && self.tombstones.is_synced()
             && self.clusters.is_synced()
             && self.credentials.is_synced()
+    }
+
+    /// Why some cache is out of step.
+    pub fn error(&self) -> Option<Error> {
+        let objects = self.objects.iter().map(|cache| cache.error());
+        let ours = self
+            .policies
+            .iter()
+            .map(|cache| cache.error())
+            .chain(self.guard.iter().map(|cache| cache.error()));
+        objects
+            .chain(ours)
+            .chain([self.tombstones.error(), self.clusters.error(), self.credentials.error()])
+            .flatten()
+            .next()
+    }
+
+    /// The cache of this policy's kind.
+    pub fn policies_like(&self, key: &Key) -> &Cache<Policy> {
+        &self.policies[usize::from(key.resource == CLUSTER_PLACEMENT)]
     }
 
     pub fn cache_of(&self, resource: &Resource) -> Option<&Cache<HubObject>> {
@@ -152,7 +188,7 @@ impl Hub {
             .guard
             .each_ref()
             .map(|cache| cache.last_known(&cache.resource().key("", guards::KEEP_ORPHAN)));
-        Some(*policy?.max(binding?))
+        policy?.max(binding?).checked_add(guards::WARM_UP).ok()
     }
 }
 

@@ -1,12 +1,14 @@
 //! The controller: one sync engine for every federated kind, and the cluster controller that tells it who
-//! the members are. Also the commands that change the membership.
+//! the members are. Also what the commands do.
 //!
-//! One object's path: `hub` caches it, `engine::observe` takes a snapshot, `plan` decides, `engine::execute`
-//! hands the actions to the members' lanes, and `engine::write` sends them.
+//! One object's path: `hub` caches it, `view` takes a snapshot with `policy`'s decision, `plan` works out
+//! the next step, `engine::execute` hands the actions to the members' lanes, and `engine::write` sends them.
 
+mod caches;
 mod cluster;
 mod controller;
 mod engine;
+mod error;
 mod hub;
 mod install;
 mod kinds;
@@ -14,8 +16,13 @@ pub mod membership;
 mod metrics;
 mod model;
 mod plan;
+mod policy;
 mod settings;
+mod status;
+pub mod survey;
+mod view;
 
 pub use controller::{Clock, Connector, Controller, Environment};
+pub use error::CommandError;
 pub use install::Error as StartError;
 pub use settings::{DefaultDeletion, Settings};

@@ -1,10 +1,12 @@
 //! How the operator wants the controller to behave.
 
+use std::time::Duration;
+
 use federate_api::Mode;
 use federate_informer::Timing;
 
 /// The controller's flags.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Settings {
     /// For objects whose Namespace does not say.
     pub default_placement: Mode,
@@ -12,13 +14,34 @@ pub struct Settings {
     pub default_deletion: DefaultDeletion,
     /// When a member counts as offline.
     pub timing: Timing,
+    /// From a member's first failed probe until its replicas are replaced.
+    pub failover_after: Duration,
+    /// How long a member must be back before `rebalance` returns its share.
+    pub failback_after: Duration,
+    /// How long a pod may be unschedulable before its replica moves.
+    pub unschedulable_after: Duration,
+    /// The most copies that one edit may remove without approval.
+    pub max_removals: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            default_placement: Mode::Divided,
+            default_deletion: DefaultDeletion::Orphan,
+            timing: Timing::default(),
+            failover_after: Duration::from_secs(30),
+            failback_after: Duration::from_secs(60),
+            unschedulable_after: Duration::from_secs(60),
+            max_removals: 20,
+        }
+    }
 }
 
 /// What a DELETE with no options does to the copies. kubectl and Helm always say which they want.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DefaultDeletion {
     /// They stay, and are released.
-    #[default]
     Orphan,
     /// They are deleted.
     Cascade,

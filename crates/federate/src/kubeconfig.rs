@@ -27,10 +27,21 @@ pub struct HubArgs {
 }
 
 impl HubArgs {
+    /// The namespace that was asked for, else the context's.
+    pub fn namespace(&self, asked: Option<String>) -> String {
+        let of_context = || {
+            let kubeconfig =
+                self.kubeconfig.as_ref().map_or_else(read_default, Kubeconfig::read_from).ok()?;
+            let name = self.context.as_ref().or(kubeconfig.current_context.as_ref())?;
+            kubeconfig.contexts.iter().find(|named| named.name == *name)?.context.as_ref()?.namespace.clone()
+        };
+        asked.or_else(of_context).filter(|name| !name.is_empty()).unwrap_or_else(|| "default".into())
+    }
+
     pub async fn connect(&self) -> Result<Client> {
         let kubeconfig = match &self.kubeconfig {
             Some(path) => read(path)?,
-            None => match (Kubeconfig::read(), kube::Config::incluster()) {
+            None => match (read_default(), kube::Config::incluster()) {
                 (Ok(kubeconfig), _) => kubeconfig,
                 (Err(_), Ok(config))
                     if self.context.is_none() && std::env::var_os("KUBECONFIG").is_none() =>
@@ -59,6 +70,16 @@ pub async fn connect_member(path: &Path, context: Option<&str>) -> Result<(Clien
     cluster.extensions = None;
     cluster.other.clear();
     Ok((client, cluster))
+}
+
+/// Unlike kube, kubectl passes over the files in KUBECONFIG that do not exist.
+fn read_default() -> Result<Kubeconfig, KubeconfigError> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let existing: Vec<_> = std::env::split_paths(&listed).filter(|path| path.exists()).collect();
+    if existing.is_empty() {
+        return Kubeconfig::read();
+    }
+    existing.iter().try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))
 }
 
 fn read(path: &Path) -> Result<Kubeconfig> {

@@ -1,7 +1,11 @@
 //! The `federate` command.
 
+mod approve;
+mod drain;
 mod kubeconfig;
+mod manifests;
 mod membership;
+mod plan;
 mod run;
 mod sandbox;
 
@@ -36,6 +40,16 @@ enum Command {
     Join(membership::JoinArgs),
     /// Take a member out of the federation. Its workloads stay unless purged.
     Unjoin(membership::UnjoinArgs),
+    /// Show what applying manifests or policies would do in each member. Writes nothing.
+    Plan(plan::Args),
+    /// Release changes that are held because they remove too much; or list them.
+    Approve(approve::Args),
+    /// Give a member no more replicas.
+    Cordon(drain::MemberArgs),
+    /// Open a member to replicas again.
+    Uncordon(drain::MemberArgs),
+    /// Cordon a member and move its replicas away, each once its replacement is ready.
+    Drain(drain::Args),
     #[command(hide = true)]
     SimulateNodes(sandbox::SimulateArgs),
 }
@@ -56,6 +70,11 @@ async fn main() -> ExitCode {
         Command::Run(args) => run::run(&hub, args).await,
         Command::Join(args) => membership::join(&hub, args).await,
         Command::Unjoin(args) => membership::unjoin(&hub, args).await,
+        Command::Plan(args) => plan::plan(&hub, args).await,
+        Command::Approve(args) => approve::approve(&hub, args).await,
+        Command::Cordon(args) => drain::cordon(&hub, args).await,
+        Command::Uncordon(args) => drain::uncordon(&hub, args).await,
+        Command::Drain(args) => drain::drain(&hub, args).await,
         Command::SimulateNodes(args) => sandbox::simulate(args).await,
     };
     if let Err(error) = result {
@@ -64,4 +83,10 @@ async fn main() -> ExitCode {
         std::process::exit(1);
     }
     ExitCode::SUCCESS
+}
+
+/// Prints a line. Unlike `println!`, it survives a closed terminal or pipe.
+fn say(line: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stdout(), "{line}");
 }

@@ -6,7 +6,10 @@ use anyhow::Result;
 use federate_api::check_name;
 use federate_controllers::membership::{self, Join, Unjoin};
 
-use crate::kubeconfig::{HubArgs, connect_member};
+use crate::{
+    kubeconfig::{HubArgs, connect_member},
+    say,
+};
 
 #[derive(clap::Args)]
 pub struct JoinArgs {
@@ -52,7 +55,7 @@ pub async fn join(hub: &HubArgs, args: JoinArgs) -> Result<()> {
     let join =
         Join { name, member: &member, endpoint: &endpoint, labels: &labels, take_over: args.take_over };
     membership::join(&hub, &join).await?;
-    println!("{name} joined");
+    say(format!("{name} joined"));
     Ok(())
 }
 
@@ -60,13 +63,13 @@ pub async fn unjoin(hub: &HubArgs, UnjoinArgs { name, purge, force }: UnjoinArgs
     check_name(&name)?;
     let report = membership::unjoin(&hub.connect().await?, &Unjoin { name: &name, purge, force }).await?;
     match (report.purged, report.kept) {
-        (0, 0) => println!("{name} unjoined"),
-        (0, kept) => println!("{name} unjoined; copies left running there: {kept}"),
-        (purged, _) => println!("{name} unjoined; copies deleted: {purged}"),
+        (0, 0) => say(format!("{name} unjoined")),
+        (0, kept) => say(format!("{name} unjoined; copies left running there: {kept}")),
+        (purged, _) => say(format!("{name} unjoined; copies deleted: {purged}")),
     }
     if !report.stays.is_empty() {
-        println!("Left in {name}:");
-        report.stays.iter().for_each(|line| println!("  {line}"));
+        say(format!("Left in {name}:"));
+        report.stays.iter().for_each(|line| say(format!("  {line}")));
     }
     Ok(())
 }

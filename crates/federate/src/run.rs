@@ -31,6 +31,18 @@ pub struct Args {
     /// How long a member's probes must fail before it is not Ready.
     #[arg(long, default_value = "15s", value_name = "TIME", value_parser = duration)]
     offline_after: Duration,
+    /// From a member's first failed probe until its replicas are replaced elsewhere, if it is not Ready.
+    #[arg(long, default_value = "30s", value_name = "TIME", value_parser = duration)]
+    failover_after: Duration,
+    /// How long a member must be back before `rebalance` returns its share.
+    #[arg(long, default_value = "60s", value_name = "TIME", value_parser = duration)]
+    failback_after: Duration,
+    /// How long a pod may be unschedulable before its replica moves.
+    #[arg(long, default_value = "60s", value_name = "TIME", value_parser = duration)]
+    unschedulable_after: Duration,
+    /// The most copies that one policy or label edit may remove without `federate approve`.
+    #[arg(long, default_value_t = 20, value_name = "N")]
+    max_removals: usize,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -41,7 +53,7 @@ enum Deletion {
     Cascade,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let range = Duration::from_secs(1)..=Duration::from_secs(365 * 24 * 3600);
     let duration = humantime::parse_duration(text).ok().filter(|duration| range.contains(duration));
     duration.ok_or_else(|| "give a time between a second and a year, such as 30s or 5m".into())
@@ -58,6 +70,10 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
             Deletion::Cascade => DefaultDeletion::Cascade,
         },
         timing: Timing { offline_after: args.offline_after },
+        failover_after: args.failover_after,
+        failback_after: args.failback_after,
+        unschedulable_after: args.unschedulable_after,
+        max_removals: args.max_removals,
     };
     let environment = Environment::real(hub.connect().await?);
     let controller =

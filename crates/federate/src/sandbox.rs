@@ -1,12 +1,13 @@
 //! The `up`, `down` and `simulate-nodes` commands.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use federate_sandbox::{Error, Options, Sandbox};
 use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::say;
 
 const DEFAULT_DIR: &str = ".federate";
 const EXAMPLE: &str = "examples/hello.yaml";
@@ -61,7 +62,7 @@ pub async fn up(args: UpArgs) -> anyhow::Result<()> {
         let sandbox = Sandbox::open(&args.dir)?;
         sandbox.stop_member(member).await?;
         sandbox.start_member(member).await?;
-        say(&format!("{member} is running."));
+        say(format!("{member} is running."));
         return Ok(());
     }
     let interrupt = interruption().context("cannot listen for Ctrl-C")?.shared();
@@ -70,7 +71,7 @@ pub async fn up(args: UpArgs) -> anyhow::Result<()> {
         members: args.members,
         bin_dir: args.bin_dir,
         controller_args: Some(args.controller_args).filter(|flags| !flags.is_empty()),
-        progress: say,
+        progress: |step| say(step),
         ..Options::new(&args.dir, federate)
     };
     let sandbox = match Sandbox::up(&options, interrupt.clone()).await {
@@ -81,7 +82,7 @@ pub async fn up(args: UpArgs) -> anyhow::Result<()> {
         }
         result => result?,
     };
-    say(&next_steps(&sandbox, &args.dir, args.detach));
+    say(next_steps(&sandbox, &args.dir, args.detach));
     if args.detach {
         return Ok(());
     }
@@ -100,7 +101,7 @@ pub async fn up(args: UpArgs) -> anyhow::Result<()> {
 pub async fn down(args: DownArgs) -> anyhow::Result<()> {
     if let Some(member) = &args.member {
         Sandbox::open(&args.dir)?.stop_member(member).await?;
-        say(&format!("{member} is stopped; `federate up{} {member}` brings it back.", dir_flag(&args.dir)));
+        say(format!("{member} is stopped; `federate up{} {member}` brings it back.", dir_flag(&args.dir)));
     } else {
         Sandbox::down(&args.dir).await?;
         say_stopped(&args.dir);
@@ -127,13 +128,8 @@ fn interruption() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// Unlike `println!`, survives a closed terminal or pipe: there may still be processes to stop.
-fn say(message: &str) {
-    let _ = writeln!(std::io::stdout(), "{message}");
-}
-
 fn say_stopped(dir: &Path) {
-    say(&format!("The sandbox is stopped; `federate up{}` resumes it with its data.", dir_flag(dir)));
+    say(format!("The sandbox is stopped; `federate up{}` resumes it with its data.", dir_flag(dir)));
 }
 
 fn next_steps(sandbox: &Sandbox, dir: &Path, detached: bool) -> String {

@@ -46,7 +46,7 @@ impl Query {
 }
 
 /// What to do with one object. Writes are made as our field manager unless they name another.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Verb<'a> {
     /// Reads it.
     Get,
@@ -54,8 +54,8 @@ pub enum Verb<'a> {
     Create(&'a Value),
     /// A forced server-side apply.
     Apply(&'a Value),
-    /// The same as a dry run.
-    TryApply(&'a Value),
+    /// Another write, checked and answered but not stored.
+    DryRun(&'a Verb<'a>),
     /// A JSON merge patch.
     Merge(&'a Value),
     /// A JSON patch.

@@ -1,6 +1,9 @@
 //! The set of members, which can change at any time.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
 
 use dashmap::DashMap;
 use tokio::time::Instant;
@@ -34,6 +37,7 @@ struct Running<T> {
 pub struct Fleet<T> {
     shared: Arc<Shared<T>>,
     members: DashMap<Arc<str>, Running<T>>,
+    revision: AtomicU64,
 }
 
 impl<T: Send + Sync + 'static> Fleet<T> {
@@ -47,6 +51,7 @@ impl<T: Send + Sync + 'static> Fleet<T> {
         Self {
             shared: Arc::new(Shared { watches, timing, listener: Box::new(listener) }),
             members: DashMap::new(),
+            revision: AtomicU64::new(0),
         }
     }
 
@@ -67,6 +72,7 @@ impl<T: Send + Sync + 'static> Fleet<T> {
             }
         });
         self.members.insert(name.clone(), Running { member, _task: AbortOnDropHandle::new(task) });
+        self.revision.fetch_add(1, Ordering::SeqCst);
         drop(listed);
         (self.shared.listener)(&name, Event::Health);
     }
@@ -75,8 +81,14 @@ impl<T: Send + Sync + 'static> Fleet<T> {
     pub fn remove(&self, name: &str) {
         if let Some((name, running)) = self.members.remove(name) {
             drop(running);
+            self.revision.fetch_add(1, Ordering::SeqCst);
             (self.shared.listener)(&name, Event::Health);
         }
+    }
+
+    /// A number that grows whenever a member is added, replaced or removed.
+    pub fn revision(&self) -> u64 {
+        self.revision.load(Ordering::SeqCst)
     }
 
     /// One member.

@@ -128,13 +128,26 @@ pub struct Health {
     pub fault: Option<Fault>,
     /// When the first probe of the present run of failures was sent.
     pub failing_since: Option<Instant>,
+    /// When its last spell offline began to fail, and when it ended.
+    pub last_outage: Option<(Instant, Instant)>,
     /// Kept while it cannot be read.
     pub topology: Topology,
 }
 
 impl Health {
     pub(crate) fn pass(&mut self) {
+        if let Some(since) = self.failing_since.filter(|_| !self.ready) {
+            self.last_outage = Some((since, Instant::now()));
+        }
         (self.ready, self.fault, self.failing_since) = (true, None, None);
+    }
+
+    /// A cluster that has scaled to no nodes has not moved, and policies must not drop it for that.
+    pub(crate) fn locate(&mut self, Topology { version, zones, region }: Topology) {
+        self.topology.version = version;
+        if !zones.is_empty() || region.is_some() {
+            (self.topology.zones, self.topology.region) = (zones, region);
+        }
     }
 
     pub(crate) fn fail(&mut self, fault: Fault, sent: Instant, timing: Timing) {

@@ -75,7 +75,7 @@ type Encoded = Result<http::Request<Vec<u8>>, request::Error>;
 
 fn encode(request: Request<'_>) -> Encoded {
     match request {
-        Request::Object(key, verb) => encode_verb(key, verb),
+        Request::Object(key, verb) => encode_verb(key, verb, false),
         Request::List { query, limit, resume } => {
             let params = ListParams {
                 label_selector: query.labels.clone(),
@@ -93,11 +93,11 @@ fn encode(request: Request<'_>) -> Encoded {
     }
 }
 
-fn encode_verb(key: &Key, verb: Verb<'_>) -> Encoded {
+fn encode_verb(key: &Key, verb: Verb<'_>, dry_run: bool) -> Encoded {
     let collection = collection(key.resource, &key.namespace);
     let name = &*key.name;
-    let patch = PatchParams::apply(FIELD_MANAGER);
-    let post = |manager: &str| PostParams { field_manager: Some(manager.into()), ..PostParams::default() };
+    let patch = PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER) };
+    let post = |manager: &str| PostParams { field_manager: Some(manager.into()), dry_run };
     let bytes = |body| serde_json::to_vec(body).map_err(request::Error::SerializeBody);
     let operations = |body: &Value| {
         serde_json::from_value(body.clone()).map(Patch::<()>::Json).map_err(request::Error::SerializeBody)
@@ -106,7 +106,7 @@ fn encode_verb(key: &Key, verb: Verb<'_>) -> Encoded {
         Verb::Get => collection.get(name, &GetParams::default()),
         Verb::Create(object) => collection.create(&post(FIELD_MANAGER), bytes(object)?),
         Verb::Apply(object) => collection.patch(name, &patch.force(), &Patch::Apply(object)),
-        Verb::TryApply(object) => collection.patch(name, &patch.force().dry_run(), &Patch::Apply(object)),
+        Verb::DryRun(verb) => encode_verb(key, *verb, true),
         Verb::Merge(body) => collection.patch(name, &patch, &Patch::Merge(body)),
         Verb::Patch(body) => collection.patch(name, &patch, &operations(body)?),
         Verb::PatchStatus(body) => collection.patch_subresource("status", name, &patch, &operations(body)?),
@@ -114,7 +114,10 @@ fn encode_verb(key: &Key, verb: Verb<'_>) -> Encoded {
         Verb::Delete { uid, version } => {
             let preconditions =
                 Preconditions { uid: Some(uid.into()), resource_version: version.map(|v| v.to_string()) };
-            collection.delete(name, &DeleteParams::background().preconditions(preconditions))
+            collection.delete(
+                name,
+                &DeleteParams { dry_run, ..DeleteParams::background().preconditions(preconditions) },
+            )
         }
     }
 }

@@ -112,7 +112,7 @@ impl<T> Member<T> {
                     self.update_health(shared, |health| {
                         health.pass();
                         if let Some(topology) = topology {
-                            health.topology = topology;
+                            health.locate(topology);
                         }
                     });
                 }
@@ -146,7 +146,7 @@ impl<T> Member<T> {
             if probe(&link.client, &link.cluster_uid).await.is_ok()
                 && let Ok(topology) = Topology::read(&link.client).await
             {
-                self.update_health(shared, |health| health.topology = topology);
+                self.update_health(shared, |health| health.locate(topology));
             }
             sleep(TOPOLOGY_PERIOD).await;
         }

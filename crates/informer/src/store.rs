@@ -156,6 +156,16 @@ impl<T> Store<T> {
         }
     }
 
+    /// Shows `value` in place of what the cluster has, until the next list. This is for asking "what if".
+    pub fn pin(&self, key: &Key, value: Option<Arc<T>>) {
+        let mut inner = self.inner.write();
+        match value {
+            Some(value) => inner.items.insert(key.clone(), Entry { version: u64::MAX, value }),
+            None => inner.items.remove(key),
+        };
+        inner.revision += 1;
+    }
+
     pub(crate) fn replace(&self, items: BTreeMap<Key, Entry<T>>, version: u64) {
         let mut inner = self.inner.write();
         inner.items = items;

@@ -7,7 +7,6 @@ mod phase;
 mod report;
 mod route;
 mod verify;
-mod workload;
 
 use anyhow::{Context, Result, ensure};
 use federate_sandbox::{Options, Sandbox};
@@ -17,7 +16,7 @@ use self::{
     report::Report,
     route::Route,
 };
-use crate::{cluster::Clusters, rig, usage, writes::Tally};
+use crate::{cluster::Clusters, rig, usage, workload, writes::Tally};
 
 pub async fn run(objects: usize, members: usize) -> Result<Report> {
     let configure = |options: &mut Options| {

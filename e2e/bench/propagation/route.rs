@@ -118,7 +118,7 @@ async fn bare_sequence(hub: &Cluster, shares: &[(&Cluster, u32)], key: Key) -> R
     let claim = json!({"metadata": {
         "resourceVersion": created["metadata"]["resourceVersion"],
         "finalizers": [keys::MEMBERS_FINALIZER, keys::ORPHAN_FINALIZER],
-        "annotations": {keys::PLACEMENT: Record { mode: Mode::Divided, split }.to_string()},
+        "annotations": {keys::PLACEMENT: Record { mode: Mode::Divided, split, ..Record::default() }.to_string()},
     }});
     let claimed = hub.call(&key, Verb::Merge(&claim)).await?;
 

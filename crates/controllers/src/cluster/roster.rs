@@ -11,24 +11,24 @@ use federate_api::{
     Cluster,
     keys::{KUBECONFIG, SYSTEM_NAMESPACE},
 };
-use federate_informer::{Error, Fault, Fleet, Health, Link, Reason, Topology};
+use federate_informer::{Error, Fault, Health, Link, Reason, Topology};
 use kube::ResourceExt;
 use tokio::sync::{Notify, watch};
 
 use super::{READY, is_leaving};
 use crate::{
     Connector,
-    hub::{CLUSTER, CRD, Hub},
-    model::{Copy, time},
+    hub::{CLUSTER, CRD},
+    model::time,
+    view::View,
 };
 
 const RETRY: Duration = Duration::from_secs(5);
 
-pub struct Roster<'a> {
-    hub: &'a Hub,
-    fleet: &'a Fleet<Copy>,
-    connector: &'a dyn Connector,
-    hub_uid: &'a str,
+pub struct Roster {
+    view: Arc<View>,
+    connector: Arc<dyn Connector>,
+    hub_uid: String,
     pub changed: Notify,
     loaded: watch::Sender<bool>,
 }
@@ -39,9 +39,9 @@ struct Connected {
     credential: Result<Arc<Vec<u8>>, Fault>,
 }
 
-impl<'a> Roster<'a> {
-    pub fn new(hub: &'a Hub, fleet: &'a Fleet<Copy>, connector: &'a dyn Connector, hub_uid: &'a str) -> Self {
-        Self { hub, fleet, connector, hub_uid, changed: Notify::new(), loaded: watch::Sender::new(false) }
+impl Roster {
+    pub fn new(view: Arc<View>, connector: Arc<dyn Connector>, hub_uid: String) -> Self {
+        Self { view, connector, hub_uid, changed: Notify::new(), loaded: watch::Sender::new(false) }
     }
 
     /// Waits until the fleet has held the hub's members once.
@@ -52,7 +52,7 @@ impl<'a> Roster<'a> {
     pub async fn run(&self) -> Infallible {
         let mut connected = BTreeMap::new();
         loop {
-            if self.hub.clusters.is_synced() && self.hub.credentials.is_synced() {
+            if self.view.hub.clusters.is_synced() && self.view.hub.credentials.is_synced() {
                 self.admit(&mut connected).await;
                 self.loaded.send_replace(true);
                 if self.dismiss(&mut connected).await.is_err() {
@@ -65,14 +65,15 @@ impl<'a> Roster<'a> {
     }
 
     async fn admit(&self, connected: &mut BTreeMap<String, Connected>) {
-        let mut clusters: Vec<_> = self.hub.clusters.all().into_iter().map(|(_, cluster)| cluster).collect();
+        let mut clusters: Vec<_> =
+            self.view.hub.clusters.all().into_iter().map(|(_, cluster)| cluster).collect();
         clusters.sort_by_key(|cluster| cluster.creation_timestamp());
         let mut taken = HashMap::from([(self.hub_uid.to_owned(), "the hub".to_owned())]);
         for cluster in clusters {
             let name = cluster.name_any();
             if is_leaving(&cluster) {
                 connected.remove(&name);
-                self.fleet.remove(&name);
+                self.view.fleet.remove(&name);
                 continue;
             }
             let first = taken.entry(cluster.spec.cluster_uid.clone()).or_insert_with(|| name.clone());
@@ -85,12 +86,12 @@ impl<'a> Roster<'a> {
                 })
             };
             let is_current =
-                |old: &Connected| old.cluster.spec == cluster.spec && old.credential == credential;
+                |old: &Connected| address(&old.cluster) == address(&cluster) && old.credential == credential;
             if !connected.get(&name).is_some_and(is_current) {
                 let link = self.link(&cluster, credential.clone()).await;
                 let health =
-                    self.fleet.member(&name).map_or_else(|| stored_health(&cluster), |old| old.health());
-                self.fleet.connect(&name, link, health);
+                    self.view.fleet.member(&name).map_or_else(|| stored_health(&cluster), |old| old.health());
+                self.view.fleet.connect(&name, link, health);
             }
             connected.insert(name, Connected { cluster, credential });
         }
@@ -98,8 +99,11 @@ impl<'a> Roster<'a> {
 
     fn credential(&self, cluster: &Cluster) -> Result<Arc<Vec<u8>>, Fault> {
         let name = &cluster.spec.secret_ref.name;
-        let secret =
-            self.hub.credentials.last_known(&self.hub.credentials.resource().key(SYSTEM_NAMESPACE, name));
+        let secret = self
+            .view
+            .hub
+            .credentials
+            .last_known(&self.view.hub.credentials.resource().key(SYSTEM_NAMESPACE, name));
         secret.ok_or_else(|| invalid(cluster, format!("it is missing, or has no key {KUBECONFIG}")))
     }
 
@@ -112,12 +116,12 @@ impl<'a> Roster<'a> {
     /// Removes members whose Cluster is gone. Losing the CRD takes every Cluster with it, and says nothing
     /// of the members: those stay for as long as their credentials do.
     async fn dismiss(&self, connected: &mut BTreeMap<String, Connected>) -> Result<(), Error> {
-        let is_gone = |name: &&String| self.hub.clusters.last_known(&CLUSTER.key("", name)).is_none();
+        let is_gone = |name: &&String| self.view.hub.clusters.last_known(&CLUSTER.key("", name)).is_none();
         let gone: Vec<String> = connected.keys().filter(is_gone).cloned().collect();
         if gone.is_empty() {
             return Ok(());
         }
-        let crd = self.hub.client.get(&CRD.key("", "clusters.federate.dev")).await?.unwrap_or_default();
+        let crd = self.view.hub.client.get(&CRD.key("", "clusters.federate.dev")).await?.unwrap_or_default();
         let intact_since = time(&crd["metadata"]["creationTimestamp"])
             .filter(|_| crd["metadata"]["deletionTimestamp"].is_null());
         for name in gone {
@@ -125,13 +129,17 @@ impl<'a> Roster<'a> {
             let created = cluster.creation_timestamp().map(|created| created.0);
             if intact_since.is_some_and(|since| Some(since) <= created) || self.credential(cluster).is_err() {
                 connected.remove(&name);
-                self.fleet.remove(&name);
+                self.view.fleet.remove(&name);
             } else {
                 tracing::warn!(member = name, "its Cluster was lost with the CRD; run `federate join` again");
             }
         }
         Ok(())
     }
+}
+
+fn address(cluster: &Cluster) -> (&str, &str) {
+    (&cluster.spec.server, &cluster.spec.cluster_uid)
 }
 
 fn invalid(cluster: &Cluster, why: impl std::fmt::Display) -> Fault {
@@ -150,6 +158,7 @@ fn stored_health(cluster: &Cluster) -> Health {
         ready: ready.status == "True",
         fault: reason.map(|reason| Fault { reason, message: ready.message.clone() }),
         failing_since: None,
+        last_outage: None,
         topology: Topology {
             version: status.version.clone(),
             zones: status.zones.clone(),

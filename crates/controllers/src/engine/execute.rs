@@ -4,25 +4,25 @@ use federate_api::{Tombstone, TombstoneSpec, keys};
 use federate_informer::{Error, Key, Verb};
 use serde_json::json;
 
-use super::{Engine, observe::Observation};
+use super::Engine;
 use crate::{
     hub::{Grave, status_patch},
-    plan::{Action, HubWrite, Notice, Plan, Report},
+    plan::{Action, HubWrite, Notice, Plan, Report, Snapshot},
 };
 
 impl Engine {
-    pub(super) async fn execute(&self, observation: Observation, plan: Plan) -> Result<(), Error> {
-        let Observation { snapshot, grave, lanes } = observation;
-        let key = &snapshot.key;
+    pub(super) async fn execute(&self, snapshot: &Snapshot, plan: Plan) -> Result<(), Error> {
+        let (key, grave) = (&snapshot.key, &snapshot.tombstone);
         let actions = plan.actions.into_iter().chain(std::iter::repeat(Action::Hold));
-        for ((lane, turn), action) in lanes.into_iter().zip(actions) {
-            lane.submit(key, turn, action);
+        for (member, action) in snapshot.members.iter().zip(actions) {
+            self.lanes.of(&member.name).submit(key, member.activity.turn, action);
         }
         if let Some(delay) = plan.recheck {
             self.waker.queue.deliver_after(key.clone(), delay);
         }
 
         let mut notices = plan.notices;
+        let is_news = plan.first.is_some();
         let version = snapshot.object.as_ref().map_or(0, |object| object.version).to_string();
         let written = match (plan.first, plan.report) {
             (Some(write), _) => self.store(key, &version, grave.as_deref(), write).await,
@@ -36,7 +36,8 @@ impl Engine {
             (None, None) => Ok(()),
         };
         if let Err(error) = &written {
-            notices.retain(|notice| notice.is_warning);
+            // What a write would have announced has not happened.
+            notices.retain(|_| !is_news);
             if !error.is_outage() && !matches!(error.code(), Some(404 | 409)) {
                 let message =
                     format!("the hub refused the controller's write: {}", snapshot.kind.explain(error));
@@ -57,7 +58,9 @@ impl Engine {
         }
         match written {
             // The watch will tell what became of the object.
-            Err(error) if error.code() == Some(404) && grave.is_none() && self.hub.object(key).is_none() => {
+            Err(error)
+                if error.code() == Some(404) && grave.is_none() && self.view.hub.object(key).is_none() =>
+            {
                 Ok(())
             }
             other => other,
@@ -74,15 +77,17 @@ impl Engine {
     ) -> Result<(), Error> {
         match write {
             HubWrite::Claim { finalizers, record } => {
-                let annotations = json!({keys::PLACEMENT: record.to_string()});
+                let annotations = json!({keys::PLACEMENT: record.to_string(), keys::APPROVED: null});
                 let metadata =
                     json!({"resourceVersion": version, "finalizers": finalizers, "annotations": annotations});
+                let old = self.view.hub.object(key);
                 self.write_object(key, Verb::Merge(&json!({"metadata": metadata}))).await?;
                 self.waker.wake(key);
+                self.waker.wake_neighbours(key, old.as_deref(), self.view.hub.object(key).as_deref());
             }
             HubWrite::Finalize { finalizers } => {
                 let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
-                self.hub.client.call(key, Verb::Merge(&patch)).await?;
+                self.view.hub.client.call(key, Verb::Merge(&patch)).await?;
             }
             HubWrite::Tombstone(spec) => self.store_tombstone(key, grave, spec).await?,
         }
@@ -90,7 +95,12 @@ impl Engine {
     }
 
     async fn write_object(&self, key: &Key, verb: Verb<'_>) -> Result<(), Error> {
-        self.hub.cache_of(key.resource).ok_or(Error::Malformed)?.write(&self.hub.client, key, verb).await
+        self.view
+            .hub
+            .cache_of(key.resource)
+            .ok_or(Error::Malformed)?
+            .write(&self.view.hub.client, key, verb)
+            .await
     }
 
     async fn store_tombstone(
@@ -99,7 +109,7 @@ impl Engine {
         old: Option<&Grave>,
         new: Option<TombstoneSpec>,
     ) -> Result<(), Error> {
-        let (key, client) = (Grave::key(of), &self.hub.client);
+        let (key, client) = (Grave::key(of), &self.view.hub.client);
         match (old, new) {
             (None, None) => return Ok(()),
             // The watch wakes the object once the Tombstone has left the cache.
@@ -111,12 +121,12 @@ impl Engine {
             }
             (Some(old), Some(spec)) => {
                 let patch = json!({"metadata": {"resourceVersion": old.version.to_string()}, "spec": spec});
-                self.hub.tombstones.write(client, &key, Verb::Merge(&patch)).await?;
+                self.view.hub.tombstones.write(client, &key, Verb::Merge(&patch)).await?;
             }
             (None, Some(spec)) => {
                 let mut tombstone = json!(Tombstone::new(&key.name, spec));
                 tombstone["metadata"]["labels"] = json!({keys::HUB_ONLY: "true"});
-                self.hub.tombstones.write(client, &key, Verb::Create(&tombstone)).await?;
+                self.view.hub.tombstones.write(client, &key, Verb::Create(&tombstone)).await?;
             }
         }
         self.waker.queue.deliver(of.clone());

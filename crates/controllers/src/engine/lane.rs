@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Waker, Writer};
-use crate::plan::{Action, Attempt, Outcome, Problem};
+use crate::plan::{Action, Activity, Attempt, Inspection, Outcome, Problem};
 
 /// Requests under way to one member.
 const WIDTH: usize = 16;
@@ -25,16 +25,16 @@ const FREE_REPAIRS: u32 = 5;
 /// How long an attempt is remembered. Longer than the longest backoff.
 const MEMORY: Duration = Duration::from_secs(90);
 
-/// Counts an object's finished attempts, to recognise a plan made before the last one ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Turn(u64);
+/// How often a short workload's pods are looked at. The first look waits as long, so most rollouts need none.
+const INSPECTION_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Slot {
-    turn: Turn,
+    turn: u64,
     queued: Option<Action>,
     in_flight: bool,
     last: Option<Past>,
+    inspected: Option<(Inspection, Instant)>,
 }
 
 struct Past {
@@ -53,16 +53,22 @@ pub struct Lane {
 }
 
 impl Lane {
-    /// The object's turn, whether a request is under way, and the last attempt.
-    pub fn look(&self, key: &Key) -> (Turn, bool, Option<Arc<Attempt>>) {
-        let read =
-            |slot: &Slot| (slot.turn, slot.in_flight, slot.last.as_ref().map(|past| past.attempt.clone()));
+    pub fn look(&self, key: &Key) -> Activity {
+        let read = |slot: &Slot| Activity {
+            turn: slot.turn,
+            in_flight: slot.in_flight,
+            last: slot.last.as_ref().map(|past| past.attempt.clone()),
+            inspection: slot
+                .inspected
+                .filter(|(_, at)| at.elapsed() < INSPECTION_PERIOD)
+                .map(|(found, _)| found),
+        };
         self.slots.lock().get(key).map(read).unwrap_or_default()
     }
 
     /// Sets what to do next for an object. An action planned before the last attempt ended is dropped,
     /// since that attempt wakes the object again.
-    pub fn submit(&self, key: &Key, turn: Turn, action: Action) {
+    pub fn submit(&self, key: &Key, turn: u64, action: Action) {
         let mut slots = self.slots.lock();
         if action == Action::Hold {
             slots.get_mut(key).into_iter().for_each(|slot| slot.queued = None);
@@ -74,6 +80,7 @@ impl Lane {
         }
         let repeated = slot.last.as_ref().filter(|past| past.attempt.intent == action.intent());
         let delay = repeated.map_or(Duration::ZERO, |past| past.pause.saturating_sub(past.ended.elapsed()));
+        let delay = if matches!(action, Action::Inspect { .. }) { INSPECTION_PERIOD } else { delay };
         slot.queued = Some(action);
         self.queue.deliver_after(key.clone(), delay);
     }
@@ -89,6 +96,12 @@ impl Lane {
     fn end(&self, key: &Key, intent: u64, mut outcome: Outcome) {
         let mut slots = self.slots.lock();
         let slot = slots.entry(key.clone()).or_default();
+        slot.in_flight = false;
+        slot.turn += 1;
+        if let Outcome::Inspected(found) = outcome {
+            slot.inspected = Some((found, Instant::now()));
+            return;
+        }
         let earlier =
             slot.last.take().filter(|past| past.attempt.intent == intent && past.ended.elapsed() < MEMORY);
         let was_failing = earlier.as_ref().is_some_and(|past| {
@@ -111,8 +124,6 @@ impl Lane {
             repeats,
             pause,
         });
-        slot.in_flight = false;
-        slot.turn.0 += 1;
     }
 
     fn sweep(&self) {
@@ -186,7 +197,7 @@ mod tests {
     /// Submits the same action again, and returns how long the lane held it back.
     async fn attempt(lane: &Lane, key: &Key, outcome: Outcome) -> Duration {
         let submitted = Instant::now();
-        lane.submit(key, lane.look(key).0, Action::Verify);
+        lane.submit(key, lane.look(key).turn, Action::Verify);
         drop(lane.queue.next().await);
         let (action, _) = lane.begin(key).unwrap();
         lane.end(key, action.intent(), outcome);
@@ -210,18 +221,18 @@ mod tests {
             assert_eq!(attempt(&lane, &key, Outcome::Applied).await, Duration::ZERO);
         }
         assert!(attempt(&lane, &key, Outcome::Applied).await > Duration::ZERO);
-        assert_eq!(lane.look(&key).2.unwrap().outcome, Outcome::Failed(Problem::contested()));
+        assert_eq!(lane.look(&key).last.unwrap().outcome, Outcome::Failed(Problem::contested()));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_stale_or_withdrawn_action_is_never_sent() {
         let (lane, key) = (Lane::default(), Resource::NAMESPACE.key("", "shop"));
-        let (before, ..) = lane.look(&key);
+        let before = lane.look(&key).turn;
         attempt(&lane, &key, Outcome::Applied).await;
         lane.submit(&key, before, Action::Verify);
         assert!(lane.begin(&key).is_none());
 
-        lane.submit(&key, lane.look(&key).0, Action::Verify);
+        lane.submit(&key, lane.look(&key).turn, Action::Verify);
         lane.submit(&key, before, Action::Hold);
         assert!(lane.begin(&key).is_none());
     }

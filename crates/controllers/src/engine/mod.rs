@@ -4,6 +4,7 @@
 //! hub, but never a member: members' work goes to their lanes, which wake the key when it is done.
 
 mod execute;
+mod inspect;
 mod lane;
 mod observe;
 mod report;
@@ -13,7 +14,7 @@ mod write;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use federate_deliverer::Backoff;
-use federate_informer::{Error, Fleet, Key};
+use federate_informer::{Error, Key};
 use futures::future::select_all;
 use lane::Lanes;
 use report::Reporter;
@@ -21,7 +22,7 @@ use tokio::task::JoinSet;
 pub use wake::Waker;
 use write::Writer;
 
-use crate::{Clock, Settings, hub::Hub, kinds, metrics::Metrics, model::Copy, plan};
+use crate::{kinds, metrics::Metrics, plan, view::View};
 
 /// Reconciles that may wait for the hub at once.
 const WORKERS: usize = 16;
@@ -29,28 +30,17 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(100), max: Duratio
 const SWEEP_PERIOD: Duration = Duration::from_secs(30);
 
 pub struct Engine {
-    settings: Settings,
-    clock: Arc<dyn Clock>,
-    hub: Arc<Hub>,
-    fleet: Arc<Fleet<Copy>>,
+    view: Arc<View>,
     waker: Arc<Waker>,
     reporter: Arc<Reporter>,
     lanes: Lanes,
 }
 
 impl Engine {
-    pub fn new(
-        settings: Settings,
-        federation: Arc<str>,
-        clock: Arc<dyn Clock>,
-        fleet: Arc<Fleet<Copy>>,
-        waker: Arc<Waker>,
-        metrics: Arc<Metrics>,
-    ) -> Self {
-        let hub = waker.hub.clone();
-        let reporter = Arc::new(Reporter::new(hub.client.clone(), clock.clone()));
-        let writer = Writer { federation, fleet: fleet.clone(), reporter: reporter.clone(), metrics };
-        Self { settings, clock, hub, fleet, reporter, lanes: Lanes::new(writer, waker.clone()), waker }
+    pub fn new(federation: Arc<str>, view: Arc<View>, waker: Arc<Waker>, metrics: Arc<Metrics>) -> Self {
+        let reporter = Arc::new(Reporter::new(view.hub.client.clone(), view.clock.clone()));
+        let writer = Writer { federation, view: view.clone(), reporter: reporter.clone(), metrics };
+        Self { view, reporter, lanes: Lanes::new(writer, waker.clone()), waker }
     }
 
     /// Runs until dropped. The fleet must already hold the hub's members.
@@ -73,7 +63,7 @@ impl Engine {
         loop {
             let delivery = self.waker.queue.next().await;
             // Everything is woken when the hub's caches have synced.
-            if !self.hub.is_synced() {
+            if !self.view.hub.is_synced() {
                 continue;
             }
             if let Err(error) = self.reconcile(delivery.key()).await {
@@ -86,15 +76,14 @@ impl Engine {
 
     async fn reconcile(&self, key: &Key) -> Result<(), Error> {
         let Some(kind) = kinds::of(key) else { return Ok(()) };
-        let observation = self.observe(key, kind).await?;
-        let plan = plan::plan(&observation.snapshot);
-        self.execute(observation, plan).await
+        let snapshot = self.observe(key, kind).await?;
+        self.execute(&snapshot, plan::plan(&snapshot)).await
     }
 
     async fn sweep(&self) -> Infallible {
         loop {
             tokio::time::sleep(SWEEP_PERIOD).await;
-            self.lanes.sweep(|member| self.fleet.member(member).is_some());
+            self.lanes.sweep(|member| self.view.fleet.member(member).is_some());
             self.reporter.sweep();
         }
     }

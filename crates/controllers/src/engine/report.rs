@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::{
     Clock,
-    model::{Digest, stamp},
+    model::{Digest, stamp, time},
     plan::Notice,
 };
 
@@ -21,6 +21,7 @@ pub const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
 pub struct Reporter {
     client: Client,
     clock: Arc<dyn Clock>,
+    /// Until when each notice needs no repeating.
     posted: DashMap<Digest, Instant>,
 }
 
@@ -40,8 +41,8 @@ impl Reporter {
         if let (Err(Some(403)), Some(namespace)) = (result.as_ref().map_err(Error::code), subject.parent()) {
             result = self.post(id, &namespace, "", notice, &format!("{subject}: {}", notice.message)).await;
         }
-        if result.is_ok() {
-            self.posted.insert(id, Instant::now());
+        if let Ok(age) = result {
+            self.posted.insert(id, Instant::now() + (REPEAT_AFTER - age));
         }
         if notice.is_warning {
             tracing::warn!(object = %subject, reason = notice.reason, "{}", notice.message);
@@ -50,6 +51,7 @@ impl Reporter {
         }
     }
 
+    /// Returns how old the Event now is.
     async fn post(
         &self,
         id: Digest,
@@ -57,9 +59,15 @@ impl Reporter {
         uid: &str,
         notice: &Notice,
         message: &str,
-    ) -> Result<(), Error> {
+    ) -> Result<Duration, Error> {
         let namespace = if subject.namespace.is_empty() { "default" } else { &subject.namespace };
         let key = EVENT.key(namespace, &format!("{FIELD_MANAGER}.{id}"));
+        // A restart must not repeat what its predecessor has just said.
+        let posted = self.client.get(&key).await?.and_then(|event| time(&event["lastTimestamp"]));
+        let age = posted.and_then(|at| Duration::try_from(self.clock.now().duration_since(at)).ok());
+        if let Some(age) = age.filter(|age| notice.is_warning && *age < REPEAT_AFTER) {
+            return Ok(age);
+        }
         let now = stamp(self.clock.now());
         let event = json!({
             "apiVersion": "v1",
@@ -80,10 +88,10 @@ impl Reporter {
             "lastTimestamp": now,
             "count": 1,
         });
-        self.client.call(&key, Verb::Apply(&event)).await.map(drop)
+        self.client.call(&key, Verb::Apply(&event)).await.map(|_| Duration::ZERO)
     }
 
     pub fn sweep(&self) {
-        self.posted.retain(|_, posted| posted.elapsed() < REPEAT_AFTER);
+        self.posted.retain(|_, until| *until > Instant::now());
     }
 }

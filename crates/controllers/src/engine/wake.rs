@@ -2,17 +2,22 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use federate_api::{Cluster, Mode};
 use federate_deliverer::Deliverer;
 use federate_informer::{Change, Event, Key};
 use tokio::sync::Notify;
 
 use crate::{
     hub::{Grave, Hub},
+    kinds::{Kind, Service},
     model::{Copy, HubObject},
+    policy::{Policy, Site},
 };
 
 /// Gathers members' status changes, so that a rollout makes a few hub writes and not one per pod.
 const STATUS_DELAY: Duration = Duration::from_millis(500);
+/// Lets an app's workloads arrive together before its Services are checked for pods.
+const NEIGHBOUR_DELAY: Duration = Duration::from_secs(1);
 /// Gathers fleet-wide wake-ups, which come in bursts.
 const BURST: Duration = Duration::from_millis(50);
 
@@ -43,8 +48,52 @@ impl Waker {
 
     pub fn on_object(&self, change: Change<'_, HubObject>) {
         match change {
-            Change::Object { key, .. } => self.wake(key),
+            Change::Object { key, old, new } => {
+                self.wake(key);
+                self.wake_neighbours(key, old, new);
+            }
             Change::Synced => self.wake_everything(),
+            Change::Failed => {}
+        }
+    }
+
+    /// Wakes the objects whose records depend on this one's. Our own writes are in the cache before the watch
+    /// brings them, so whoever changes a record calls this too.
+    pub fn wake_neighbours(&self, key: &Key, old: Option<&HubObject>, new: Option<&HubObject>) {
+        let gist =
+            |object: &HubObject| (object.record().cloned(), object.replicas, object.pod_labels.clone());
+        let Some(parent) = key.parent().filter(|_| old.map(gist) != new.map(gist)) else { return };
+        if self
+            .hub
+            .object(&parent)
+            .is_some_and(|namespace| namespace.record().is_some_and(|r| r.mode == Mode::None))
+        {
+            self.queue.deliver(parent);
+        }
+        if old.or(new).is_some_and(|object| object.replicas.is_some()) {
+            for (service, _) in
+                self.hub.cache_of(Service.resource()).iter().flat_map(|cache| cache.within(&key.namespace))
+            {
+                self.queue.deliver_after(service, NEIGHBOUR_DELAY);
+            }
+        }
+    }
+
+    pub fn on_policy(&self, change: Change<'_, Policy>) {
+        match change {
+            Change::Object { old: Some(old), new: Some(new), .. } if old.spec == new.spec => {}
+            Change::Object { key, .. } => {
+                key.parent().map_or_else(|| self.wake_everything(), |namespace| self.wake(&namespace))
+            }
+            Change::Synced => self.wake_everything(),
+            Change::Failed => {}
+        }
+    }
+
+    pub fn on_cluster(&self, change: Change<'_, Cluster>) {
+        match change {
+            Change::Object { old, new, .. } if old.map(Site::of) == new.map(Site::of) => {}
+            Change::Object { .. } | Change::Synced => self.wake_everything(),
             Change::Failed => {}
         }
     }

@@ -4,15 +4,16 @@
 use std::sync::Arc;
 
 use federate_api::{Removal, keys::MANAGED_BY};
-use federate_informer::{Client, Error, Fleet, Key, Store, Ticket, Verb};
+use federate_informer::{Client, Error, Key, Store, Ticket, Verb};
 use serde_json::{Value, json};
 
-use super::Reporter;
+use super::{Reporter, inspect};
 use crate::{
     kinds::{self, Kind, namespace},
     metrics::Metrics,
     model::{Copy, Manifest, is_ours, items},
-    plan::{Action, Attempt, Notice, Outcome, Problem},
+    plan::{Action, Attempt, Inspection, Notice, Outcome, Problem},
+    view::View,
 };
 
 /// The field manager of a replace, whose claim on the fields is dropped right after.
@@ -20,14 +21,14 @@ const REPAIR_MANAGER: &str = "federate-repair";
 
 pub struct Writer {
     pub federation: Arc<str>,
-    pub fleet: Arc<Fleet<Copy>>,
+    pub view: Arc<View>,
     pub reporter: Arc<Reporter>,
     pub metrics: Arc<Metrics>,
 }
 
 impl Writer {
     pub async fn perform(&self, member: &str, key: &Key, action: &Action, last: Option<&Attempt>) -> Outcome {
-        let Some(handle) = self.fleet.member(member) else { return Outcome::Overtaken };
+        let Some(handle) = self.view.fleet.member(member) else { return Outcome::Overtaken };
         let (Some(client), Some(store), Some(kind)) =
             (handle.client_for(key.resource), handle.store(key.resource), kinds::of(key))
         else {
@@ -49,6 +50,13 @@ impl Writer {
             Action::Apply { manifest, replicas, uid: Some(uid) } => {
                 job.update(manifest, *replicas, uid).await
             }
+            Action::Scale { replicas, uid } => job.scale(*replicas, uid).await,
+            Action::Inspect { manifest, replicas, patience } => {
+                // Pods that cannot be seen are no reason to move any.
+                let found =
+                    inspect::unschedulable(client, key, manifest, *patience, self.view.clock.now()).await;
+                Ok(Outcome::Inspected(Inspection { replicas: *replicas, unschedulable: found.unwrap_or(0) }))
+            }
             Action::Remove { removal, uid, version } => job.remove(*removal, uid, *version).await,
         };
         result.unwrap_or_else(|error| {
@@ -57,7 +65,7 @@ impl Writer {
             Outcome::Failed(if error.is_outage() {
                 Problem::waiting("does not answer")
             } else {
-                Problem::refused(why)
+                Problem { is_invalid: invalid_fields(&error).next().is_some(), ..Problem::refused(why) }
             })
         })
     }
@@ -120,6 +128,11 @@ impl Job<'_> {
         let mut found = if look_first { self.look().await? } else { Found::Nothing };
         if let Found::Nothing = found {
             let mut object = manifest.render(self.key, replicas);
+            if let Some(needed) = self.kind.prerequisite(self.key, &object)
+                && self.client.get(&needed).await?.is_none()
+            {
+                return Ok(Outcome::Failed(Problem::refused(format!("it has no {needed}"))));
+            }
             // With a version that no object has, an apply creates a missing object and leaves any other alone.
             object["metadata"]["resourceVersion"] = "1".into();
             match self.apply(&object, manifest, replicas).await {
@@ -143,8 +156,8 @@ impl Job<'_> {
         object["metadata"]["uid"] = uid.into();
         match self.apply(&object, manifest, replicas).await {
             Err(error) if is_stale(&error) || faults(&error, "metadata.uid") => Ok(Outcome::Overtaken),
-            Err(error) if self.kind.is_workload() && faults(&error, "spec.") => {
-                match self.replace_spec(&object).await {
+            Err(error) if faults(&error, "spec.") => {
+                match self.replace_invalid_fields(&object, &error).await {
                     Ok(true) => self.apply(&object, manifest, replicas).await,
                     Ok(false) => Ok(Outcome::Overtaken),
                     Err(second) if is_stale(&second) => Ok(Outcome::Overtaken),
@@ -155,14 +168,30 @@ impl Job<'_> {
         }
     }
 
-    /// A hand edit can leave a field, such as another kind of probe, that is invalid beside ours and that an
-    /// apply cannot remove. Returns false if the copy is no longer the one that was meant.
-    async fn replace_spec(&self, wanted: &Value) -> Result<bool, Error> {
+    async fn scale(&self, replicas: u32, uid: &str) -> Result<Outcome, Error> {
+        match self
+            .write(Verb::Merge(&json!({"metadata": {"uid": uid}, "spec": {"replicas": replicas}})))
+            .await
+        {
+            Err(error) if is_stale(&error) || faults(&error, "metadata.uid") => Ok(Outcome::Overtaken),
+            other => Ok(self.remember(other?).map_or(Outcome::Overtaken, |_| Outcome::Applied)),
+        }
+    }
+
+    /// A hand edit can leave something, such as another kind of probe or a renumbered port, that is invalid
+    /// beside ours and that an apply cannot remove. This replaces the parts of the spec that `error` names.
+    /// Returns false if the copy is no longer the one that was meant.
+    async fn replace_invalid_fields(&self, wanted: &Value, error: &Error) -> Result<bool, Error> {
         let mut live = self.client.call(self.key, Verb::Get).await?;
         if !is_ours(&live, &self.writer.federation) || live["metadata"]["uid"] != wanted["metadata"]["uid"] {
             return Ok(false);
         }
-        live["spec"] = wanted["spec"].clone();
+        let spec = live.get_mut("spec").and_then(Value::as_object_mut).ok_or(Error::Malformed)?;
+        for field in
+            invalid_fields(error).filter_map(|path| path.strip_prefix("spec.")?.split(['.', '[']).next())
+        {
+            spec.insert(field.to_owned(), wanted["spec"][field].clone());
+        }
         let replaced = self.write(Verb::Replace { object: &live, manager: REPAIR_MANAGER }).await?;
         // A second owner would keep fields alive after the user has dropped them.
         let managers = items(&replaced["metadata"]["managedFields"]);
@@ -209,9 +238,20 @@ fn is_stale(error: &Error) -> bool {
     matches!(error.code(), Some(404 | 409))
 }
 
+/// The paths of the fields that validation rejected.
+fn invalid_fields(error: &Error) -> impl Iterator<Item = &str> {
+    let details = match error {
+        Error::Refused(status) if status.code == 422 => status.details.as_ref(),
+        _ => None,
+    };
+    details
+        .into_iter()
+        .flat_map(|details| &details.causes)
+        .map(|cause| cause.field.as_str())
+        .filter(|path| !path.is_empty())
+}
+
 /// Whether validation rejected a field under this path.
 fn faults(error: &Error, path: &str) -> bool {
-    let Error::Refused(status) = error else { return false };
-    status.code == 422
-        && status.details.iter().flat_map(|d| &d.causes).any(|cause| cause.field.starts_with(path))
+    invalid_fields(error).any(|field| field.starts_with(path))
 }

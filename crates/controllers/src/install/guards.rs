@@ -1,6 +1,8 @@
 //! The admission policies that make a stock hub safe to federate from.
 
-use federate_api::keys::{FIELD_MANAGER, HUB_ONLY, MEMBERS_FINALIZER, ORPHAN_FINALIZER, SYSTEM_NAMESPACE};
+use federate_api::keys::{
+    FIELD_MANAGER, HUB_ONLY, MEMBERS_FINALIZER, ORPHAN_FINALIZER, PLACEMENT, SYSTEM_NAMESPACE,
+};
 use federate_informer::{Key, Resource};
 use serde_json::{Value, json};
 
@@ -21,6 +23,9 @@ const fn mutating(version: &'static str) -> [Resource; 2] {
         Resource::new(GROUP, version, "MutatingAdmissionPolicyBinding", "mutatingadmissionpolicybindings"),
     ]
 }
+
+/// An API server loads policies once a second, and a creation time is cut to the second.
+pub const WARM_UP: std::time::Duration = std::time::Duration::from_secs(2);
 
 pub const KEEP_ORPHAN: &str = "keep-orphan.federate.dev";
 const NO_TOKENS: &str = "no-tokens.federate.dev";
@@ -90,8 +95,8 @@ pub fn validating() -> Vec<(Key, Value)> {
     .concat()
 }
 
-/// Puts our finalizers back when a replace strips them, so that no delete can slip through before the
-/// controller would have.
+/// Puts our finalizers and record back when a replace strips them, so that no delete can slip through before
+/// the controller would have, and a frozen placement stays frozen.
 pub fn keep_finalizers([policy, binding]: &'static [Resource; 2]) -> Vec<(Key, Value)> {
     let (old, new) = (finalizers("oldObject"), finalizers("object"));
     let stripped = format!(
@@ -100,15 +105,22 @@ pub fn keep_finalizers([policy, binding]: &'static [Resource; 2]) -> Vec<(Key, V
     let restored = format!(
         "{new} + {old}.filter(f, f in ['{MEMBERS_FINALIZER}', '{ORPHAN_FINALIZER}'] && !(f in {new}))"
     );
+    let patch =
+        |expression: String| json!({"patchType": "JSONPatch", "jsonPatch": {"expression": expression}});
     let spec = json!({
         "matchConstraints": updates_of_federated_kinds(),
         "matchConditions": [{"name": "stripped", "expression": stripped}],
         "failurePolicy": "Ignore",
         "reinvocationPolicy": "Never",
-        "mutations": [{
-            "patchType": "JSONPatch",
-            "jsonPatch": {"expression": format!("[JSONPatch{{op: 'add', path: '/metadata/finalizers', value: {restored}}}]")},
-        }],
+        "mutations": [
+            patch(format!("[JSONPatch{{op: 'add', path: '/metadata/finalizers', value: {restored}}}]")),
+            patch(format!(
+                "!('{PLACEMENT}' in oldObject.metadata.?annotations.orValue({{}})) ? [] : \
+                 (has(object.metadata.annotations) ? [] : [JSONPatch{{op: 'add', path: '/metadata/annotations', value: {{}}}}]) + \
+                 [JSONPatch{{op: 'add', path: '/metadata/annotations/' + jsonpatch.escapeKey('{PLACEMENT}'), \
+                 value: oldObject.metadata.annotations['{PLACEMENT}']}}]"
+            )),
+        ],
     });
     bound(KEEP_FINALIZERS, [policy, binding], spec, json!({}))
 }

@@ -5,7 +5,7 @@ pub mod guards;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use federate_api::{
-    Cluster, InvalidName, Tombstone, check_name,
+    Cluster, InvalidName, Placement, Tombstone, check_name, cluster_placement_crd,
     keys::{HUB_ONLY, SYSTEM_NAMESPACE},
 };
 use federate_informer::{Client, Key, Query, Request, Resource, Verb};
@@ -14,9 +14,10 @@ use rand::RngExt;
 use serde_json::{Value, json};
 
 use crate::{
+    Settings,
     hub::{CLUSTER, CRD},
     kinds::{ConfigMap, Kind},
-    model::items,
+    model::{items, text},
 };
 
 /// How soon something of ours that was deleted from the hub is put back.
@@ -83,8 +84,23 @@ pub async fn stored_name(hub: &Client) -> Result<Option<String>, federate_inform
     Ok(hub.get(&name_key()).await?.and_then(|stored| Some(stored["data"]["name"].as_str()?.to_owned())))
 }
 
+fn settings_key() -> Key {
+    ConfigMap.resource().key(SYSTEM_NAMESPACE, "settings")
+}
+
+/// The flags of the last controller that decide where objects go, so that commands plan as it does.
+pub async fn stored_settings(hub: &Client) -> Result<Settings, federate_informer::Error> {
+    let stored = hub.get(&settings_key()).await?.unwrap_or_default();
+    let (field, defaults) = (|name: &str| text(&stored["data"][name]), Settings::default());
+    Ok(Settings {
+        default_placement: field("defaultPlacement").parse().unwrap_or(defaults.default_placement),
+        max_removals: field("maxRemovals").parse().unwrap_or(defaults.max_removals),
+        ..defaults
+    })
+}
+
 /// Makes every check before the first write.
-pub async fn prepare(hub: &Client, asked: Option<&str>) -> Result<Identity, Error> {
+pub async fn prepare(hub: &Client, asked: Option<&str>, settings: &Settings) -> Result<Identity, Error> {
     asked.map(check_name).transpose()?;
     let hub_uid = hub.cluster_uid().await?;
     if has_any(hub, &Resource::NODE).await? == Some(true) {
@@ -107,15 +123,17 @@ pub async fn prepare(hub: &Client, asked: Option<&str>) -> Result<Identity, Erro
         (None, None) => format!("fed-{:08x}", rand::rng().random::<u32>()),
     };
     check_name(&name)?;
-    install(hub, &name).await?;
+    if install(hub, &name, settings).await? {
+        tokio::time::sleep(guards::WARM_UP + Duration::from_secs(1)).await;
+    }
     Ok(Identity { federation: name.into(), hub_uid })
 }
 
 /// Puts back whatever is deleted or edited. While nothing is, it only reads.
-pub async fn maintain(hub: &Client, federation: &str) -> Infallible {
+pub async fn maintain(hub: &Client, federation: &str, settings: &Settings) -> Infallible {
     loop {
         tokio::time::sleep(MAINTENANCE_PERIOD).await;
-        if let Err(error) = install(hub, federation).await {
+        if let Err(error) = install(hub, federation, settings).await {
             tracing::warn!(%error, "cannot check the hub's set-up");
         }
     }
@@ -132,12 +150,24 @@ async fn has_any(
     }
 }
 
-async fn install(hub: &Client, federation: &str) -> Result<(), federate_informer::Error> {
+/// Returns whether the guard of `orphan` had to be made, so that no cascade can be believed for a moment.
+async fn install(
+    hub: &Client,
+    federation: &str,
+    settings: &Settings,
+) -> Result<bool, federate_informer::Error> {
     let metadata = json!({"labels": {HUB_ONLY: "true"}});
     let mut objects = vec![
         (Resource::NAMESPACE.key("", SYSTEM_NAMESPACE), json!({"metadata": metadata})),
         // Being immutable, it also stops the second of two first starts that made up different names.
         (name_key(), json!({"metadata": metadata, "immutable": true, "data": {"name": federation}})),
+        (
+            settings_key(),
+            json!({"metadata": metadata, "data": {
+                "defaultPlacement": settings.default_placement,
+                "maxRemovals": settings.max_removals.to_string(),
+            }}),
+        ),
     ];
     objects.extend(guards::validating());
     for resources in &guards::MUTATING {
@@ -146,11 +176,12 @@ async fn install(hub: &Client, federation: &str) -> Result<(), federate_informer
             break;
         }
     }
-    for crd in [Cluster::crd(), Tombstone::crd()] {
+    for crd in [Cluster::crd(), Tombstone::crd(), Placement::crd(), cluster_placement_crd()] {
         let key = CRD.key("", crd.metadata.name.as_deref().unwrap_or_default());
         objects.push((key, json!({"metadata": metadata, "spec": crd.spec})));
     }
 
+    let mut made_guard = false;
     for (key, content) in objects {
         match hub.get(&key).await? {
             // A cascade is believed only if the guard is older, so one that may have lapsed is made anew.
@@ -161,8 +192,9 @@ async fn install(hub: &Client, federation: &str) -> Result<(), federate_informer
             _ => {}
         }
         hub.call(&key, Verb::Apply(&key.object(content))).await?;
+        made_guard |= &*key.name == guards::KEEP_ORPHAN;
     }
-    Ok(())
+    Ok(made_guard)
 }
 
 /// Whether `live` is `wanted`, give or take what the API server defaults and omits.

@@ -19,6 +19,10 @@ impl Kind for Deployment {
         const { &Resource::new("apps", "v1", "Deployment", "deployments") }
     }
 
+    fn preferences_annotation(&self) -> Option<&'static str> {
+        Some(federate_api::v1::DEPLOYMENT_PREFERENCES)
+    }
+
     fn is_workload(&self) -> bool {
         true
     }

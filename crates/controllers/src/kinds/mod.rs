@@ -4,6 +4,7 @@ mod config_map;
 mod deployment;
 pub mod namespace;
 mod pod_template;
+mod replica_set;
 mod secret;
 mod service;
 mod workload;
@@ -12,6 +13,7 @@ pub use config_map::ConfigMap;
 pub use deployment::Deployment;
 use federate_informer::{Error, Key, Resource};
 pub use namespace::Namespace;
+pub use replica_set::ReplicaSet;
 pub use secret::Secret;
 use serde_json::Value;
 pub use service::Service;
@@ -19,7 +21,7 @@ pub use service::Service;
 use crate::plan::Progress;
 
 /// Every federated kind.
-pub const ALL: &[&dyn Kind] = &[&Namespace, &Secret, &ConfigMap, &Deployment, &Service];
+pub const ALL: &[&dyn Kind] = &[&Namespace, &Secret, &ConfigMap, &Deployment, &ReplicaSet, &Service];
 
 /// The federated kind of this group and name.
 pub fn find(group: &str, kind: &str) -> Option<&'static dyn Kind> {
@@ -40,6 +42,16 @@ pub trait Kind: Sync {
         false
     }
 
+    /// Where Federation v1 kept its replica preferences.
+    fn preferences_annotation(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The labels of the pods that it makes or selects; null if it does neither.
+    fn pod_labels<'a>(&self, object: &'a Value) -> &'a Value {
+        &object["spec"]["template"]["metadata"]["labels"]
+    }
+
     /// Whether `kubectl describe` shows its Events.
     fn shows_events(&self) -> bool {
         true
@@ -52,6 +64,11 @@ pub trait Kind: Sync {
 
     /// Takes out of a whole hub object what members must not get. Metadata and status are the engine's.
     fn prepare(&self, _object: &mut Value) {}
+
+    /// An object without which a member would delete this copy again.
+    fn prerequisite(&self, _key: &Key, _copy: &Value) -> Option<Key> {
+        None
+    }
 
     /// The status that the hub object should have, given the one that it has.
     fn status(&self, _progress: &Progress<'_>, _old: &Value) -> Option<Value> {

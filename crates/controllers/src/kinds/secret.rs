@@ -4,7 +4,12 @@ use federate_informer::{Error, Key, Resource};
 use serde_json::Value;
 
 use super::Kind;
-use crate::model::{remove, text};
+use crate::{
+    install::SERVICE_ACCOUNT,
+    model::{remove, text},
+};
+
+const TOKEN: &str = "kubernetes.io/service-account-token";
 
 pub struct Secret;
 
@@ -24,12 +29,19 @@ impl Kind for Secret {
 
     fn prepare(&self, object: &mut Value) {
         // A token is good for the hub only; each member fills in its own.
-        if object["type"] == "kubernetes.io/service-account-token" {
+        if object["type"] == TOKEN {
             remove(object, "data");
             if let Some(annotations) = object.pointer_mut("/metadata/annotations") {
                 remove(annotations, "kubernetes.io/service-account.uid");
             }
         }
+    }
+
+    fn prerequisite(&self, key: &Key, copy: &Value) -> Option<Key> {
+        let account = copy["metadata"]["annotations"]["kubernetes.io/service-account.name"].as_str()?;
+        // The name goes into a URL, and one that no account can have must not lead elsewhere.
+        let account = account.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '.', "_");
+        (copy["type"] == TOKEN).then(|| SERVICE_ACCOUNT.key(&key.namespace, &account))
     }
 
     /// A webhook or policy may quote the data in any encoding, so only wording that the API server itself

@@ -17,6 +17,10 @@ impl Kind for Service {
         (&*key.namespace, &*key.name) == ("default", "kubernetes")
     }
 
+    fn pod_labels<'a>(&self, object: &'a Value) -> &'a Value {
+        &object["spec"]["selector"]
+    }
+
     fn prepare(&self, object: &mut Value) {
         // The API server allocates after it records managers, so only what a user wrote has one.
         let written: Vec<Value> = items(&object["metadata"]["managedFields"])

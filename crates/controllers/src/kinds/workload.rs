@@ -21,37 +21,58 @@ pub struct Counts {
 impl Counts {
     /// Sums a divided workload, and takes a duplicated one's worst member. Offline members do not count.
     pub fn of(progress: &Progress<'_>) -> Self {
-        let parts = progress.online().map(Self::in_member);
-        let sum = |a: u32, b: u32| a.saturating_add(b).min(i32::MAX as u32);
-        let combine = |a: Self, b: Self| match progress.mode {
-            Mode::Divided => Self {
-                replicas: sum(a.replicas, b.replicas),
-                updated: sum(a.updated, b.updated),
-                ready: sum(a.ready, b.ready),
-                available: sum(a.available, b.available),
-            },
-            Mode::Duplicated | Mode::None => Self {
-                replicas: a.replicas.max(b.replicas),
-                updated: a.updated.min(b.updated),
-                ready: a.ready.min(b.ready),
-                available: a.available.min(b.available),
-            },
-        };
-        parts.reduce(combine).unwrap_or_default()
+        let wanted = progress.object.replicas.unwrap_or(0);
+        if progress.mode != Mode::Divided {
+            let worst =
+                |a: Self, b: Self| Self { replicas: a.replicas.max(b.replicas), ..a.zip(b, u32::min) };
+            let parts = progress.online().map(|part| Self::in_member(part).rescaled(part.share, wanted));
+            return parts.reduce(worst).unwrap_or_default();
+        }
+        let leaving = progress.available_in_leaving;
+        let leaving = Self { replicas: leaving, updated: 0, ready: leaving, available: leaving };
+        let sum = progress.online().map(Self::in_member).fold(leaving, |a, b| a.zip(b, u32::saturating_add));
+        sum.zip(
+            Self { replicas: i32::MAX as u32, updated: wanted, ready: wanted, available: wanted },
+            u32::min,
+        )
     }
 
-    /// Caps the good counts at the member's share, so that one member's surplus cannot hide another's lack.
+    fn zip(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
+        Self {
+            replicas: combine(self.replicas, other.replicas),
+            updated: combine(self.updated, other.updated),
+            ready: combine(self.ready, other.ready),
+            available: combine(self.available, other.available),
+        }
+    }
+
+    /// Caps the good counts at what the member should run, so that one's excess cannot hide another's lack.
+    /// Replicas that wait to be replaced still serve, but do not complete a rollout.
     fn in_member(part: &Part<'_>) -> Self {
         let Some(Rollout { replicas, updated, ready, available, .. }) = part.copy.map(|copy| &copy.rollout)
         else {
             return Self::default();
         };
-        let cap = part.replicas.unwrap_or(0).min(*replicas);
+        let serving = part.share.saturating_add(part.surplus).min(*replicas).min(*ready);
         Self {
             replicas: *replicas,
-            updated: if has_seen(part) { cap.min(*updated) } else { 0 },
-            ready: cap.min(*ready),
-            available: cap.min(*ready).min(*available),
+            updated: if has_seen(part) { part.share.min(*replicas).min(*updated) } else { 0 },
+            ready: serving,
+            available: serving.min(*available),
+        }
+    }
+
+    /// From a member whose replicas an override has set, in proportion. A lack never rounds away.
+    fn rescaled(self, share: u32, wanted: u32) -> Self {
+        let scale = |count: u32, round_up: u32| match share {
+            _ if share == wanted => count,
+            0 => wanted,
+            _ => ((u64::from(count) * u64::from(wanted) + u64::from(round_up)) / u64::from(share))
+                .min(i32::MAX as u64) as u32,
+        };
+        Self {
+            replicas: scale(self.replicas, share.saturating_sub(1)),
+            ..self.zip(self, |count, _| scale(count, 0))
         }
     }
 }

@@ -47,6 +47,8 @@ pub async fn join(hub: &Client, join: &Join<'_>) -> Result<(), Error> {
         server: join.endpoint.server.clone().unwrap_or_default(),
         secret_ref: SecretRef { name: format!("cluster-{name}") },
         cluster_uid: join.member.cluster_uid().await.map_err(Error::Member)?,
+        cordoned: false,
+        drain: None,
     };
     if spec.cluster_uid == hub_uid {
         return Err(Error::Refused(
@@ -58,7 +60,7 @@ pub async fn join(hub: &Client, join: &Join<'_>) -> Result<(), Error> {
 
     let key = CLUSTER.key("", name);
     let cluster = key.object(json!({"metadata": {"labels": join.labels}, "spec": spec}));
-    hub.call(&key, Verb::TryApply(&cluster)).await.map_err(Error::Hub)?;
+    hub.call(&key, Verb::DryRun(&Verb::Apply(&cluster))).await.map_err(Error::Hub)?;
 
     let account = Account::new(join.member, &federation);
     if account.claimant().await?.is_some_and(|claimant| claimant != hub_uid) {

@@ -4,31 +4,18 @@ mod account;
 mod join;
 mod unjoin;
 
-use federate_api::{Cluster, InvalidName};
+use federate_api::Cluster;
 use federate_informer::{Client, Query};
 pub use join::{Join, join};
 pub use unjoin::{Unjoin, Unjoined, unjoin};
 
-use crate::{hub::CLUSTER, install};
+use crate::{CommandError as Error, hub::CLUSTER, install};
 
-/// Why the membership was not changed.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The member's name is not valid.
-    #[error(transparent)]
-    Name(#[from] InvalidName),
-    /// A request to the hub failed.
-    #[error("a request to the hub failed: {0}")]
-    Hub(federate_informer::Error),
-    /// A request to the member failed.
-    #[error("a request to the member failed: {0}")]
-    Member(federate_informer::Error),
-    /// The change would not be safe. The text gives the cause and the remedy.
-    #[error("{0}")]
-    Refused(String),
+pub(crate) fn not_a_member(name: &str) -> Error {
+    Error::Refused(format!("{name} is not a member; `kubectl get clusters` lists them"))
 }
 
-async fn federation_name(hub: &Client) -> Result<String, Error> {
+pub(crate) async fn federation_name(hub: &Client) -> Result<String, Error> {
     install::stored_name(hub).await.map_err(Error::Hub)?.ok_or_else(|| {
         Error::Refused(
             "this cluster is no hub yet; point --kubeconfig at the hub, or start `federate run` on it first"

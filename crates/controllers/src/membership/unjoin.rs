@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use federate_api::{
-    Cluster, Tombstone, check_name,
-    keys::{JOINED_TO, LEAVING, MEMBERS_FINALIZER, SYSTEM_NAMESPACE},
+    Cluster, Record, Tombstone, check_name,
+    keys::{JOINED_TO, LEAVING, MEMBERS_FINALIZER, PLACEMENT, SYSTEM_NAMESPACE},
 };
 use federate_informer::{Client, Key, Query, Verb, credential};
 use kube::ResourceExt;
@@ -19,7 +19,7 @@ use crate::{
     cluster::{LEFT, READY},
     hub::{CLUSTER, TOMBSTONE, kubeconfig_in},
     kinds::{self, Kind, Secret, namespace},
-    model::items,
+    model::{items, text},
     plan::name_some,
 };
 
@@ -51,9 +51,7 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
     let federation = federation_name(hub).await?;
     let (mut named, others): (Vec<_>, Vec<_>) =
         clusters(hub).await?.into_iter().partition(|cluster| cluster.name_any() == name);
-    let cluster = named.pop().ok_or_else(|| {
-        Error::Refused(format!("{name} is not a member; `kubectl get clusters` lists them"))
-    })?;
+    let cluster = named.pop().ok_or_else(|| super::not_a_member(name))?;
 
     let secret_key = Secret.resource().key(SYSTEM_NAMESPACE, &cluster.spec.secret_ref.name);
     let secret = hub.get(&secret_key).await.map_err(Error::Hub)?.unwrap_or_default();
@@ -88,7 +86,7 @@ async fn withdraw(
 ) -> Result<Unjoined, Error> {
     let name = unjoin.name;
     let tombstones = tombstones_naming(hub, name).await?;
-    let owed = owed_work(hub, &tombstones).await?;
+    let owed = owed_work(hub, name, &tombstones).await?;
     if !owed.is_empty() && !unjoin.force {
         return Err(Error::Refused(format!(
             "work is still owed to {name}: {}; let the member and the controller catch up, or pass --force",
@@ -137,8 +135,8 @@ async fn tombstones_naming(hub: &Client, member: &str) -> Result<Vec<Tombstone>,
     Ok(tombstones.filter(|tombstone| tombstone.spec.members.iter().any(|owed| owed.name == member)).collect())
 }
 
-/// Tombstones, and deletions that the controller has yet to carry out.
-async fn owed_work(hub: &Client, tombstones: &[Tombstone]) -> Result<Vec<String>, Error> {
+/// Tombstones, and deletions and removals that the controller has yet to carry out.
+async fn owed_work(hub: &Client, member: &str, tombstones: &[Tombstone]) -> Result<Vec<String>, Error> {
     let mut owed = Vec::new();
     for Tombstone { spec, .. } in tombstones {
         let object = &spec.object;
@@ -152,6 +150,11 @@ async fn owed_work(hub: &Client, tombstones: &[Tombstone]) -> Result<Vec<String>
                 && items(&metadata["finalizers"]).contains(&MEMBERS_FINALIZER.into())
             {
                 owed.extend(resource.key_of(&object).map(|key| format!("{key} (being deleted)")));
+            } else if text(&metadata["annotations"][PLACEMENT])
+                .parse::<Record>()
+                .is_ok_and(|record| record.leaving.contains(member))
+            {
+                owed.extend(resource.key_of(&object).map(|key| format!("{key} (being removed)")));
             }
         };
         hub.visit(&Query::all(resource).metadata(), note).await.map_err(Error::Hub)?;

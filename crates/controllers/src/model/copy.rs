@@ -5,7 +5,7 @@ use federate_informer::version_of;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Digest, count, items, owned_fields, remove, text, time};
+use super::{Digest, count, digest::drop_others_fields, items, owned_fields, remove, text, time};
 use crate::kinds::Kind;
 
 /// A copy that is ours.
@@ -28,6 +28,7 @@ pub struct Rollout {
     /// The member's controller has seen the copy's present spec.
     pub seen: bool,
     pub replicas: u32,
+    /// For a ReplicaSet, those that have the template's labels.
     pub updated: u32,
     pub ready: u32,
     pub available: u32,
@@ -67,7 +68,8 @@ impl Copy {
     /// Summarises a member's object, unless it is not ours.
     pub fn read(kind: &dyn Kind, mut object: Value, federation: &str) -> Option<Self> {
         let entry = our_entry(&object, federation)?;
-        let fields = object["metadata"]["managedFields"][entry]["fieldsV1"].take();
+        let mut managers = object["metadata"]["managedFields"].take();
+        let fields = managers[entry]["fieldsV1"].take();
         let metadata = &object["metadata"];
         Some(Self {
             uid: metadata["uid"].as_str()?.into(),
@@ -78,6 +80,9 @@ impl Copy {
             rollout: if kind.is_workload() { Rollout::read(&object) } else { Rollout::default() },
             digest: {
                 let mut ours = owned_fields(object, &fields);
+                items(&managers)
+                    .iter()
+                    .for_each(|other| drop_others_fields(&mut ours, &fields, &other["fieldsV1"]));
                 if let Some(spec) = ours.get_mut("spec").filter(|_| kind.is_workload()) {
                     remove(spec, "replicas");
                 }
@@ -101,7 +106,7 @@ impl Rollout {
         Self {
             seen: status["observedGeneration"].as_i64() >= object["metadata"]["generation"].as_i64(),
             replicas: number("replicas"),
-            updated: number("updatedReplicas"),
+            updated: number("updatedReplicas").max(number("fullyLabeledReplicas")),
             ready: number("readyReplicas"),
             available: number("availableReplicas"),
             trouble: (trouble != Trouble::default()).then(|| Box::new(trouble)),
@@ -134,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cached_copy_fits_in_500_bytes() {
+    fn a_cached_copys_layout_adds_up_to_under_500_bytes() {
         // A B-tree node may be half empty. Each allocation is taken to cost 16 bytes more than it holds.
         let in_tree = 2 * (size_of::<Key>() + size_of::<(u64, usize)>());
         let arc = |bytes: usize| 16 + 16 + bytes;

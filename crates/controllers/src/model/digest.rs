@@ -87,6 +87,26 @@ pub fn owned_fields(value: Value, set: &Value) -> Value {
     }
 }
 
+/// Empties what `owned_fields` kept only because we own an empty struct, such as `resources: {}`, that another
+/// manager has since filled. In managedFields that looks the same as a value that we own whole.
+pub fn drop_others_fields(ours: &mut Value, our_set: &Value, their_set: &Value) {
+    let (Some(our_set), Some(their_set)) = (our_set.as_object(), their_set.as_object()) else { return };
+    for (path, theirs) in their_set {
+        match (&mut *ours, path.strip_prefix("f:"), our_set.get(path)) {
+            (Value::Object(fields), Some(name), None) if our_set.is_empty() => drop(fields.remove(name)),
+            (Value::Object(fields), Some(name), Some(inner)) => {
+                fields.get_mut(name).into_iter().for_each(|value| drop_others_fields(value, inner, theirs));
+            }
+            (Value::Array(items), None, Some(inner)) => {
+                let item =
+                    Element::parse(path).and_then(|element| items.iter_mut().find(|item| element.is(item)));
+                item.into_iter().for_each(|item| drop_others_fields(item, inner, theirs));
+            }
+            _ => {}
+        }
+    }
+}
+
 /// How managedFields names an element of a list.
 enum Element {
     Keyed(Map<String, Value>),
@@ -132,6 +152,15 @@ mod tests {
         });
         let ours = json!({"containers": [{"name": "app", "image": "a"}], "selector": {"app": "web"}, "tags": ["ours"]});
         assert_eq!(owned_fields(live, &set), ours);
+    }
+
+    #[test]
+    fn what_a_member_puts_in_our_empty_struct_is_not_ours() {
+        let within = |set: Value| json!({"f:containers": {r#"k:{"name":"app"}"#: set}});
+        let mut ours = json!({"containers": [{"name": "app", "resources": {"limits": {"cpu": "1"}}}]});
+        let our_set = within(json!({"f:name": {}, "f:resources": {}}));
+        drop_others_fields(&mut ours, &our_set, &within(json!({"f:resources": {"f:limits": {"f:cpu": {}}}})));
+        assert_eq!(ours, json!({"containers": [{"name": "app", "resources": {}}]}));
     }
 
     #[test]

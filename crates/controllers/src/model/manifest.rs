@@ -49,9 +49,16 @@ impl Manifest {
         labels.insert(MANAGED_BY.into(), federation.into());
         annotations.retain(|key, _| !BOOKKEEPING.iter().any(|prefix| key.starts_with(prefix)));
 
-        object["metadata"] = json!({"labels": labels});
-        if !annotations.is_empty() {
-            object["metadata"]["annotations"] = annotations.into();
+        object["metadata"] = json!({"labels": labels, "annotations": annotations});
+        Self::from_rendered(kind, object)
+    }
+
+    /// The reverse of [`Manifest::render`].
+    pub fn from_rendered(kind: &dyn Kind, mut object: Value) -> Self {
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            let is_filled = |map: &Value| map.as_object().is_none_or(|map| !map.is_empty());
+            metadata
+                .retain(|field, map| ["labels", "annotations"].contains(&field.as_str()) && is_filled(map));
         }
         for field in ["apiVersion", "kind", "status"] {
             remove(&mut object, field);

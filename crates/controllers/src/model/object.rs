@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use federate_api::{
-    Record, RecordError,
+    Labels, Names, Record, RecordError,
     keys::{self, HUB_ONLY, MEMBERS_FINALIZER, ORPHAN_FINALIZER, SYSTEM_NAMESPACE},
+    v1,
 };
 use federate_informer::{Key, version_of};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Manifest, count, items, text, time};
-use crate::kinds::Kind;
+use crate::{kinds::Kind, policy::Policy};
 
 /// A hub object of a federated kind.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,15 @@ pub struct HubObject {
     pub manifest: Option<Arc<Manifest>>,
     /// A workload's `spec.replicas`.
     pub replicas: Option<u32>,
+    pub labels: Labels,
+    /// The labels of a workload's pods, or those that a Service selects.
+    pub pod_labels: Labels,
+    /// Its pods mount a claim, or must not overlap with their successors.
+    pub is_stateful: bool,
+    /// The policy in its Federation v1 annotations.
+    pub annotated: Option<Result<Arc<Policy>, v1::Malformed>>,
+    /// See [`keys::APPROVED`].
+    pub approved: Option<Names>,
     /// A workload's status, as JSON text.
     pub status: Box<str>,
     /// What we last annotated as its problem.
@@ -37,6 +47,10 @@ pub struct HubObject {
     pub default_placement: Option<String>,
     /// For a Namespace: the hub has finished deleting its contents.
     pub emptied: bool,
+}
+
+fn labels(map: &Value) -> Labels {
+    map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).to_owned())).collect()
 }
 
 fn is_reserved(namespace: &str) -> bool {
@@ -61,6 +75,18 @@ impl HubObject {
             hub_only,
             record: annotation(keys::PLACEMENT).map(str::parse),
             replicas: count(&object["spec"]["replicas"]).filter(|_| kind.is_workload()),
+            labels: labels(&metadata["labels"]),
+            pod_labels: labels(kind.pod_labels(&object)),
+            is_stateful: object["spec"]["strategy"]["type"] == "Recreate"
+                || items(&object["spec"]["template"]["spec"]["volumes"])
+                    .iter()
+                    .any(|v| v["persistentVolumeClaim"].is_object()),
+            annotated: v1::policy(
+                annotation(v1::CLUSTER_SELECTOR),
+                kind.preferences_annotation().and_then(annotation),
+            )
+            .map(|spec| spec.map(|spec| Arc::new(Policy::annotated(spec)))),
+            approved: annotation(keys::APPROVED).map(|names| names.split(',').map(str::to_owned).collect()),
             status: if kind.is_workload() { object["status"].to_string().into() } else { Box::default() },
             problem: annotation(keys::PROBLEM).map(str::to_owned),
             default_placement: annotation(keys::DEFAULT_PLACEMENT).map(str::to_owned),

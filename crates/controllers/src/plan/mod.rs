@@ -3,10 +3,13 @@
 //! A [`Plan`] either writes to the hub or acts on members, never both. So whatever must outlive the process
 //! is stored before a member is touched.
 
+mod capacity;
 mod deliver;
 mod notice;
 mod place;
+mod podless;
 mod remove;
+mod replicas;
 mod snapshot;
 mod split;
 #[cfg(test)]
@@ -21,8 +24,9 @@ use std::{
 pub use deliver::{Part, Progress, State};
 use federate_api::{Record, Removal, TombstoneSpec};
 pub use notice::{Notice, Problem, name_some};
+pub use podless::warning as podless_warning;
 use serde_json::Value;
-pub use snapshot::{Attempt, Gate, MemberView, Outcome, Snapshot};
+pub use snapshot::{Activity, Attempt, Gate, Inspection, MemberView, Outcome, Snapshot};
 
 use crate::model::Manifest;
 
@@ -37,15 +41,23 @@ pub struct Plan {
     pub report: Option<Report>,
     /// What its owner should know.
     pub notices: Vec<Notice>,
+    /// Members that cannot be given what they should have, and why.
+    pub blocked: Vec<(Arc<str>, Problem)>,
     /// When to plan again even if nothing changes.
     pub recheck: Option<Duration>,
+}
+
+impl Plan {
+    fn recheck_in(&mut self, delay: Duration) {
+        self.recheck = Some(self.recheck.map_or(delay, |sooner| sooner.min(delay)));
+    }
 }
 
 /// A change to the state that is stored on the hub.
 #[derive(Debug, PartialEq)]
 pub enum HubWrite {
-    /// Sets the object's finalizers and placement record.
-    Claim { finalizers: Vec<String>, record: Record },
+    /// Sets the object's finalizers and placement record, and uses up an approval.
+    Claim { finalizers: Vec<String>, record: Box<Record> },
     /// Lets a deleted object go, leaving it these finalizers.
     Finalize { finalizers: Vec<String> },
     /// Stores or removes the object's Tombstone.
@@ -70,6 +82,17 @@ pub enum Action {
         replicas: Option<u32>,
         uid: Option<Box<str>>,
     },
+    /// Sets the replicas of the copy with this UID, and leaves its content alone.
+    Scale {
+        replicas: u32,
+        uid: Box<str>,
+    },
+    /// Counts the pods that have been unschedulable for longer than `patience`, at this many replicas.
+    Inspect {
+        manifest: Arc<Manifest>,
+        replicas: u32,
+        patience: Duration,
+    },
     /// Deletes or releases exactly this version of this copy.
     Remove {
         removal: Removal,
@@ -88,7 +111,8 @@ impl Action {
         match self {
             Self::Apply { manifest, replicas, .. } => (manifest.digest, replicas).hash(&mut hasher),
             Self::Remove { removal, uid, version } => (removal, uid, version).hash(&mut hasher),
-            Self::Hold | Self::Verify => {}
+            Self::Scale { replicas, .. } => replicas.hash(&mut hasher),
+            Self::Hold | Self::Verify | Self::Inspect { .. } => {}
         }
         hasher.finish()
     }
@@ -105,7 +129,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     match (&snapshot.object, &snapshot.tombstone) {
         (Some(object), _) if object.deleted_at.is_none() => place::plan(snapshot, object),
         (Some(object), _) if object.is_claimed() => remove::plan_deletion(snapshot, object),
-        (_, Some(tombstone)) => remove::plan_tombstone(snapshot, tombstone),
+        (_, Some(grave)) => remove::plan_tombstone(snapshot, &grave.spec),
         (_, None) => Plan::default(),
     }
 }

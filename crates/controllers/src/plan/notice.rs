@@ -1,6 +1,6 @@
 //! What users are told.
 
-use super::Report;
+use super::{Plan, Report};
 use crate::{kinds::Kind, model::HubObject};
 
 /// Why a member does not have what it should.
@@ -10,11 +10,17 @@ pub struct Problem {
     pub reason: &'static str,
     /// Follows the member's name. Never holds a secret value.
     pub detail: String,
+    /// The member's validation rejected a field, as it does one that is immutable.
+    pub is_invalid: bool,
 }
 
 impl Problem {
     const CONFLICT: &str = "Conflict";
     const WAITING: &str = "Waiting";
+
+    fn new(reason: &'static str, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into(), is_invalid: false }
+    }
 
     /// The name is taken by an object that is not ours.
     pub fn conflict(is_namespace: bool) -> Self {
@@ -23,24 +29,25 @@ impl Problem {
         } else {
             "has an object of this name that this federation does not manage; it is left alone until it is removed there"
         };
-        Self { reason: Self::CONFLICT, detail: detail.into() }
+        Self::new(Self::CONFLICT, detail)
     }
 
     pub fn refused(why: impl std::fmt::Display) -> Self {
-        Self { reason: "Refused", detail: format!("refused it: {why}") }
+        Self::new("Refused", format!("refused it: {why}"))
+    }
+
+    pub fn overridden(why: impl std::fmt::Display) -> Self {
+        Self::new("OverrideFailed", format!("is left as it was: {why}"))
     }
 
     pub fn contested() -> Self {
-        Self {
-            reason: "Contested",
-            detail: "keeps changing or deleting the copy, so repairs are slowed".into(),
-        }
+        Self::new("Contested", "keeps changing or deleting the copy, so repairs are slowed")
     }
 
     /// Something that passes by itself, or that the member's own status reports. It makes no event, since
     /// one outage would make one for every object.
     pub fn waiting(detail: impl Into<String>) -> Self {
-        Self { reason: Self::WAITING, detail: detail.into() }
+        Self::new(Self::WAITING, detail)
     }
 
     pub fn is_conflict(&self) -> bool {
@@ -86,14 +93,16 @@ pub fn name_some(names: &[impl AsRef<str>]) -> String {
 }
 
 /// Repeats warnings in an annotation, where `kubectl describe` would hide their Events.
-pub fn annotation(kind: &dyn Kind, object: &HubObject, notices: &[Notice]) -> Option<Report> {
+pub fn annotation(kind: &dyn Kind, object: &HubObject, plan: &Plan) -> Option<Report> {
     /// `kubectl describe` cuts longer lines short.
     const WIDTH: usize = 120;
     if kind.shows_events() {
         return None;
     }
     let mut lines: Vec<String> = Vec::new();
-    for notice in notices.iter().filter(|notice| notice.is_warning).take(5) {
+    let blocked = plan.blocked.iter().filter_map(|(member, problem)| problem.notice(member));
+    let unposted = blocked.filter(|notice| !plan.notices.contains(notice));
+    for notice in plan.notices.iter().cloned().chain(unposted).filter(|notice| notice.is_warning).take(5) {
         lines.push(format!("{}:", notice.reason));
         for word in notice.message.split_whitespace() {
             match lines.last_mut().filter(|line| line.len() + word.len() < WIDTH) {

@@ -1,70 +1,156 @@
-//! Decides where a live object belongs, and records that on the hub.
+//! Turns the decision on a live object into its record, and has that stored on the hub.
+
+use std::time::Duration;
 
 use federate_api::{
-    Mode, Record, RecordError,
-    keys::{DEFAULT_PLACEMENT, MEMBERS_FINALIZER, ORPHAN_FINALIZER},
+    Failover, Mode, Names, Record, RecordError, Removal,
+    keys::{MEMBERS_FINALIZER, ORPHAN_FINALIZER},
 };
 
-use super::{HubWrite, Notice, Plan, Snapshot, deliver, split};
-use crate::{DefaultDeletion, model::HubObject};
+use super::{HubWrite, Notice, Plan, Snapshot, deliver, podless, remove, replicas};
+use crate::{
+    DefaultDeletion,
+    model::HubObject,
+    policy::{Decision, bound, overrides},
+};
+
+/// A hold can end through other objects, as when enough of them are deleted.
+const HELD_RECHECK: Duration = Duration::from_secs(5);
 
 pub fn plan(snapshot: &Snapshot, object: &HubObject) -> Plan {
-    let namespace = if snapshot.key.is_namespace() { Some(object) } else { snapshot.namespace.as_deref() };
-    let (Some(manifest), Some(namespace)) = (&object.manifest, namespace.filter(|ns| !ns.hub_only)) else {
-        return forget_tombstone(snapshot).unwrap_or_default();
-    };
-    if let Some(Err(error @ RecordError::Newer(_))) = &object.record {
-        return Plan {
-            notices: vec![Notice::warning("InvalidPlacement", error.to_string())],
-            ..Plan::default()
-        };
+    let Some(decision) = &snapshot.decision else { return forget_tombstone(snapshot).unwrap_or_default() };
+    let mut plan = Plan::default();
+    if let Decision::Keep { why, .. } = decision {
+        plan.notices.push(why.clone());
+        plan.recheck_in(HELD_RECHECK);
+    }
+    if let Some(Err(RecordError::Newer(_))) = object.record {
+        return plan;
     }
 
-    let mut notices = Vec::new();
-    let mode = match namespace.default_placement.as_deref().map(str::parse::<Mode>) {
-        None => snapshot.settings.default_placement,
-        Some(Ok(mode)) => mode,
-        Some(Err(error)) => {
-            let message = format!("the Namespace's annotation {DEFAULT_PLACEMENT} is ignored: {error}");
-            notices.push(Notice::warning("InvalidPlacement", message));
-            match object.record() {
-                Some(last) => last.mode,
-                None => return Plan { notices, ..Plan::default() },
+    let mut record = outline(snapshot, object, decision);
+    if object.manifest.is_none() && object.record.is_none() && record.policy.is_none() {
+        // The default Namespace has no copies, and needs a record only to bound its contents.
+        return plan;
+    }
+    let mut news = Vec::new();
+    if let (Some(total), Mode::Divided | Mode::Duplicated) = (object.replicas, record.mode) {
+        match replicas::spread(snapshot, object, total, &mut record, &mut plan) {
+            Ok(moved) => news.extend(moved),
+            Err(wait) => {
+                plan.recheck_in(wait);
+                return plan;
             }
         }
-    };
-    let record = match (mode, object.replicas) {
-        (Mode::None, _) => Record { mode, ..Record::default() },
-        // Contents follow their Namespace's deletion, which is only readable once our finalizers are on it.
-        _ if !snapshot.key.is_namespace() && namespace.manifest.is_some() && !namespace.is_claimed() => {
-            return Plan::default();
-        }
-        (Mode::Divided, Some(total)) => match split::divide(snapshot, object, total) {
-            Ok(split) => Record { mode, split },
-            Err(wait) => return Plan { recheck: Some(wait), ..Plan::default() },
-        },
-        _ => Record { mode: Mode::Duplicated, ..Record::default() },
-    };
-
-    let finalizers = finalizers(snapshot, object, mode);
-    if object.record() != Some(&record) || object.finalizers != finalizers {
-        notices.extend((mode == Mode::None).then(deliver::stays_on_hub));
-        return Plan { notices, ..HubWrite::Claim { finalizers, record }.into() };
+    } else {
+        news.extend(podless::check(snapshot, object, &mut record));
     }
-    forget_tombstone(snapshot).unwrap_or_else(|| deliver::plan(snapshot, object, manifest, &record, notices))
+
+    let finalizers = finalizers(snapshot, object, &record);
+    if object.record() != Some(&record) || object.finalizers != finalizers || object.approved.is_some() {
+        if record.mode == Mode::None && record.members.is_none() {
+            news.push(deliver::stays_on_hub());
+        }
+        return Plan { notices: news, ..HubWrite::Claim { finalizers, record: Box::new(record) }.into() };
+    }
+    match &object.manifest {
+        Some(manifest) => forget_tombstone(snapshot)
+            .unwrap_or_else(|| deliver::plan(snapshot, object, manifest, &record, plan)),
+        None => plan,
+    }
 }
 
-/// An object that is created again cancels what was owed for its predecessor.
+/// All of the record but what concerns replicas.
+fn outline(snapshot: &Snapshot, object: &HubObject, decision: &Decision) -> Record {
+    let old = object.record();
+    let mut record = match decision {
+        Decision::Follow { mode, members, policy } => Record {
+            mode: *mode,
+            policy: policy.as_ref().map(|policy| policy.id.clone()),
+            members: members.clone(),
+            manual: policy
+                .as_ref()
+                .and_then(|p| p.spec.failover)
+                .map_or(object.is_stateful, |f| f == Failover::Manual),
+            weighted: policy.as_ref().is_some_and(|policy| policy.has_preferences()),
+            ..Record::default()
+        },
+        Decision::Keep { is_lost, .. } => kept(snapshot, old, *is_lost),
+    };
+    if let Some(policy) = snapshot.policy() {
+        record.overridden = overrides::members(policy, &snapshot.key, object, &snapshot.rules, &record);
+    }
+    if record.mode != Mode::None && object.replicas.is_none() {
+        record.mode = Mode::Duplicated;
+    }
+    record.manual &= record.mode == Mode::Divided;
+    if record.mode == Mode::None && snapshot.key.is_namespace() {
+        record.members = needed_by_contents(snapshot, old);
+    }
+    if let Some(old) = old.filter(|_| object.manifest.is_some()) {
+        record.leaving = leaving(snapshot, old, &record);
+        record.inherited = old.inherited.iter().filter(|name| record.includes(name)).cloned().collect();
+    }
+    if let Some(grave) = snapshot.tombstone.as_ref().filter(|grave| grave.spec.action == Removal::Delete) {
+        for member in snapshot.members.iter().filter(|member| remove::is_owed(&grave.spec, member)) {
+            if record.includes(&member.name) {
+                record.inherited.insert(member.name.to_string());
+            } else if record.mode != Mode::None {
+                record.leaving.insert(member.name.to_string());
+            }
+        }
+    }
+    record
+}
+
+/// The last placement, less the members that the whole Namespace is leaving. With none, no member.
+fn kept(snapshot: &Snapshot, old: Option<&Record>, is_lost: bool) -> Record {
+    let mut record =
+        old.cloned().unwrap_or_else(|| Record { members: Some(Names::new()), ..Record::default() });
+    record.lost_at = record.lost_at.or(Some(snapshot.now)).filter(|_| is_lost);
+    let bound = bound(&snapshot.key, snapshot.namespace.as_deref());
+    if let Some(bound) = bound.filter(|bound| bound.leaving.iter().any(|name| record.includes(name))) {
+        let everyone = || snapshot.rules.sites.keys().cloned().collect();
+        record.members = Some(&record.members.unwrap_or_else(everyone) - &bound.leaving);
+    }
+    record
+}
+
+/// A Namespace that would stay on the hub still goes wherever a policy has placed something in it.
+fn needed_by_contents(snapshot: &Snapshot, old: Option<&Record>) -> Option<Names> {
+    let records = snapshot
+        .neighbours
+        .iter()
+        .filter_map(|object| object.record())
+        .filter(|record| record.policy.is_some());
+    let records = records.chain(old.filter(|old| old.mode == Mode::None));
+    Some(records.flat_map(|record| record.members.iter().flatten().cloned()).collect())
+        .filter(|names: &Names| !names.is_empty())
+}
+
+/// Members that have left the recorded placement, until their copies are known to be gone.
+fn leaving(snapshot: &Snapshot, old: &Record, new: &Record) -> Names {
+    let leaving = snapshot.members.iter().filter(|member| {
+        let has_just_left = new.mode != Mode::None && old.includes(&member.name);
+        let is_still_there = || remove::step(member, Removal::Delete, &mut Vec::<Notice>::new()).is_some();
+        !new.includes(&member.name)
+            && (has_just_left || (old.leaving.contains(&*member.name) && is_still_there()))
+    });
+    leaving.filter(|_| new.mode != Mode::None).map(|member| member.name.to_string()).collect()
+}
+
+/// An object that is created again ends its predecessor's Tombstone. What still matters of it is in the record.
 fn forget_tombstone(snapshot: &Snapshot) -> Option<Plan> {
     snapshot.tombstone.as_ref().map(|_| HubWrite::Tombstone(None).into())
 }
 
-fn finalizers(snapshot: &Snapshot, object: &HubObject, mode: Mode) -> Vec<String> {
+fn finalizers(snapshot: &Snapshot, object: &HubObject, record: &Record) -> Vec<String> {
     let mut finalizers = object.finalizers.clone();
-    if mode == Mode::None && !object.is_claimed() {
-        return finalizers;
-    }
+    let has_copies = object.manifest.is_some() && (record.mode != Mode::None || record.members.is_some());
     if !object.is_claimed() {
+        if !has_copies {
+            return finalizers;
+        }
         finalizers.push(MEMBERS_FINALIZER.into());
     }
     // With `orphan`, an owned object would be orphaned when its owner is deleted with a cascade.

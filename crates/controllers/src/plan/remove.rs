@@ -1,4 +1,4 @@
-//! Carries out a deletion. This is the only place where a copy's removal is planned for a deleted object.
+//! Carries out a deletion. [`step`] is the only place where a copy's removal is planned.
 
 use std::time::Duration;
 
@@ -27,7 +27,11 @@ pub fn plan_deletion(snapshot: &Snapshot, object: &HubObject) -> Plan {
     let mut plan = Plan::default();
     let mut waiting = Vec::new();
     for member in &snapshot.members {
-        let step = if member.ready { step(member, removal, &mut plan.notices) } else { None };
+        let step = if member.ready && may_have_copy(object, member) {
+            step(member, removal, &mut plan.notices)
+        } else {
+            None
+        };
         waiting.extend(step.as_ref().map(|_| &*member.name));
         plan.actions.push(step.unwrap_or(Action::Hold));
     }
@@ -40,15 +44,15 @@ pub fn plan_deletion(snapshot: &Snapshot, object: &HubObject) -> Plan {
             ));
         }
         if !plan.notices.is_empty() {
-            plan.report = notice::annotation(snapshot.kind, object, &plan.notices);
+            plan.report = notice::annotation(snapshot.kind, object, &plan);
         }
         plan.recheck = Some(patience(snapshot) + Duration::from_secs(1));
         return plan;
     }
 
-    let owed = tombstone(snapshot, removal);
+    let owed = tombstone(snapshot, object, removal);
     let gist = |spec: &TombstoneSpec| (spec.action, spec.members.clone());
-    if owed.as_ref().map(gist) != snapshot.tombstone.as_ref().map(gist) {
+    if owed.as_ref().map(gist) != snapshot.tombstone.as_ref().map(|grave| gist(&grave.spec)) {
         return HubWrite::Tombstone(owed).into();
     }
     // Both go in one patch: the garbage collector, which we have kept waiting, would take a minute.
@@ -69,8 +73,13 @@ fn intent(snapshot: &Snapshot, object: &HubObject) -> Removal {
     }
 }
 
-fn tombstone(snapshot: &Snapshot, action: Removal) -> Option<TombstoneSpec> {
-    let offline = snapshot.members.iter().filter(|member| !member.ready);
+/// A member that never had the object does not hold up its deletion.
+fn may_have_copy(object: &HubObject, member: &MemberView) -> bool {
+    member.last_known.is_some() || object.record().is_none_or(|record| record.concerns(&member.name))
+}
+
+fn tombstone(snapshot: &Snapshot, object: &HubObject, action: Removal) -> Option<TombstoneSpec> {
+    let offline = snapshot.members.iter().filter(|member| !member.ready && may_have_copy(object, member));
     let members: Vec<_> = offline
         .map(|member| OwedMember {
             name: member.name.to_string(),
@@ -87,17 +96,23 @@ fn tombstone(snapshot: &Snapshot, action: Removal) -> Option<TombstoneSpec> {
     (!members.is_empty()).then_some(TombstoneSpec { object, action, deleted_at: Time(snapshot.now), members })
 }
 
+/// Whether a Tombstone names this member, and its copy is not known to be a later one.
+pub fn is_owed(tombstone: &TombstoneSpec, member: &MemberView) -> bool {
+    tombstone.members.iter().filter(|owed| owed.name == *member.name).any(|owed| {
+        let copy = member.copy.present();
+        copy.is_none_or(|copy| {
+            copy.created <= tombstone.deleted_at.0 || owed.copy_uid.as_deref() == Some(&copy.uid)
+        })
+    })
+}
+
 /// Plans the work that a Tombstone owes.
 pub fn plan_tombstone(snapshot: &Snapshot, tombstone: &TombstoneSpec) -> Plan {
     let mut plan = Plan::default();
     let mut remaining = tombstone.members.clone();
     for member in &snapshot.members {
-        let step = tombstone.members.iter().find(|owed| owed.name == *member.name).and_then(|owed| {
-            let is_later = member.copy.present().is_some_and(|copy| {
-                copy.created > tombstone.deleted_at.0 && owed.copy_uid.as_deref() != Some(&copy.uid)
-            });
-            if is_later { None } else { step(member, tombstone.action, &mut plan.notices) }
-        });
+        let step =
+            if is_owed(tombstone, member) { step(member, tombstone.action, &mut plan.notices) } else { None };
         if step.is_none() {
             remaining.retain(|owed| owed.name != *member.name);
         }
@@ -117,12 +132,12 @@ pub fn step(member: &MemberView, removal: Removal, notices: &mut Vec<Notice>) ->
     let action = match &member.copy {
         Observed::Unsynced => Action::Hold,
         Observed::Absent
-            if !member.in_flight && member.outcome_of(&Action::Verify) == Some(&Outcome::Gone) =>
+            if !member.activity.in_flight && member.outcome_of(&Action::Verify) == Some(&Outcome::Gone) =>
         {
             return None;
         }
         Observed::Absent => Action::Verify,
-        Observed::Present(copy) if removal == Removal::Delete && (copy.terminating || member.owed_inside) => {
+        Observed::Present(copy) if removal == Removal::Delete && (copy.terminating || member.is_in_use) => {
             Action::Hold
         }
         Observed::Present(copy) => Action::Remove { removal, uid: copy.uid.clone(), version: copy.version },

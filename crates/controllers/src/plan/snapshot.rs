@@ -2,15 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use federate_api::TombstoneSpec;
 use federate_informer::{Key, Observed};
 use jiff::Timestamp;
 
 use super::{Action, Problem};
 use crate::{
     Settings,
+    cluster::Outage,
+    hub::Grave,
     kinds::Kind,
     model::{Copy, Digest, HubObject},
+    policy::{Decision, Policy, Rules, Site, bound},
 };
 
 /// One object across the federation, at one moment.
@@ -23,7 +25,12 @@ pub struct Snapshot {
     pub object: Option<Arc<HubObject>>,
     /// The hub Namespace that holds it.
     pub namespace: Option<Arc<HubObject>>,
-    pub tombstone: Option<TombstoneSpec>,
+    pub rules: Arc<Rules>,
+    /// `None` unless it is live and can be placed.
+    pub decision: Option<Decision>,
+    /// For a Service, its namespace's workloads. For a Namespace that would stay on the hub, its contents.
+    pub neighbours: Vec<Arc<HubObject>>,
+    pub tombstone: Option<Arc<Grave>>,
     /// For a deleted object: a live read showed that its Namespace is not being orphaned.
     pub namespace_allows_cascade: bool,
     /// Since when the hub has kept the garbage collector from stripping `orphan`.
@@ -32,12 +39,27 @@ pub struct Snapshot {
     pub members: Vec<MemberView>,
 }
 
+impl Snapshot {
+    /// The policy whose overrides apply.
+    pub fn policy(&self) -> Option<&Policy> {
+        let (Decision::Follow { policy, .. } | Decision::Keep { policy, .. }) = self.decision.as_ref()?;
+        policy.as_deref()
+    }
+
+    /// Whether its Namespace lets it be written to this member. Its own record is no proof: a tenant can edit it.
+    pub fn allows(&self, member: &str) -> bool {
+        bound(&self.key, self.namespace.as_deref()).is_none_or(|bound| bound.includes(member))
+    }
+}
+
 /// One member, as far as this object goes.
 #[derive(Clone, Debug)]
 pub struct MemberView {
     pub name: Arc<str>,
+    pub site: Arc<Site>,
     /// False while it is offline.
     pub ready: bool,
+    pub outage: Outage,
     pub copy: Observed<Arc<Copy>>,
     /// The copy as last seen, even if that is not current.
     pub last_known: Option<Arc<Copy>>,
@@ -47,11 +69,27 @@ pub struct MemberView {
     pub problem: Option<Problem>,
     /// Whether the object's namespace can be written to there.
     pub namespace: Gate,
-    /// For a Namespace: Tombstones of its contents still name this member.
-    pub owed_inside: bool,
-    /// A request for this object is under way.
+    /// Its copy is not to be deleted yet, because other objects have yet to leave this member.
+    pub is_in_use: bool,
+    pub activity: Activity,
+}
+
+/// What a member's lane has done for one object.
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    /// Counts finished requests, to recognise a plan that was made before the last one ended.
+    pub turn: u64,
     pub in_flight: bool,
-    pub last_attempt: Option<Arc<Attempt>>,
+    pub last: Option<Arc<Attempt>>,
+    /// The latest look at its pods, while that is fresh.
+    pub inspection: Option<Inspection>,
+}
+
+/// See [`Action::Inspect`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Inspection {
+    pub replicas: u32,
+    pub unschedulable: u32,
 }
 
 /// Whether something that a copy needs is in place.
@@ -80,6 +118,7 @@ pub enum Outcome {
         digest: Digest,
         replicas: Option<u32>,
     },
+    Inspected(Inspection),
     /// The member has no copy of ours.
     Gone,
     /// The cache is behind, and will wake the object when it has caught up.
@@ -90,6 +129,6 @@ pub enum Outcome {
 impl MemberView {
     /// How the last attempt at this same action ended.
     pub fn outcome_of(&self, action: &Action) -> Option<&Outcome> {
-        self.last_attempt.as_ref().filter(|last| last.intent == action.intent()).map(|last| &last.outcome)
+        self.activity.last.as_ref().filter(|last| last.intent == action.intent()).map(|last| &last.outcome)
     }
 }

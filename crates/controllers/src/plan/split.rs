@@ -1,65 +1,264 @@
 //! Divides a workload's replicas among members, moving none that need not move.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use federate_api::Mode;
+use federate_api::{Drain, Mode, Record};
 use federate_informer::Observed;
 use federate_planner::{Cluster, Preference, Request};
 
-use super::{MemberView, Snapshot};
-use crate::model::HubObject;
+use super::{MemberView, Notice, Plan, Snapshot, capacity};
+use crate::{cluster::Outage, policy::Decision};
 
 /// How long a new workload waits for a member's cache, before it is divided without that member.
 const LOADING_GRACE: Duration = Duration::from_secs(3);
 
-/// Each member's replicas, or how long to wait because too little is known.
-pub fn divide(
-    snapshot: &Snapshot,
-    object: &HubObject,
-    total: u32,
-) -> Result<BTreeMap<String, u32>, Duration> {
-    let members = &snapshot.members;
-    let recorded = object.record().filter(|record| record.mode == Mode::Divided).map(|record| &record.split);
-    let current = match recorded {
-        Some(split) if members.is_empty() => return Ok(split.clone()),
-        Some(split) => members.iter().map(|member| split.get(&*member.name).copied().unwrap_or(0)).collect(),
-        None => read_from_copies(snapshot, total)?,
-    };
-    let may_grow =
-        |member: &MemberView| member.ready && (recorded.is_some() || member.copy != Observed::Unsynced);
-    let seats = members.iter().zip(current).map(|(member, current)| Cluster {
-        name: &member.name,
-        preference: Preference { max: (!may_grow(member)).then_some(current), ..Preference::EVEN },
-        current,
-        capacity: None,
-    });
-    let shares = members.iter().zip(share_out(snapshot, total, &seats.collect::<Vec<_>>()));
-    Ok(shares
-        .filter(|(_, share)| *share > 0)
-        .map(|(member, share)| (member.name.to_string(), share))
-        .collect())
+/// How a split came about. The lists follow the snapshot's members.
+pub struct Division {
+    pub before: Vec<u32>,
+    /// Replicas that the policy allows, but that no member can take just now.
+    pub unplaced: u32,
+    /// Why each member would lose replicas.
+    pub causes: Vec<&'static str>,
 }
 
-fn share_out(snapshot: &Snapshot, replicas: u32, clusters: &[Cluster<'_>]) -> Vec<u32> {
+/// One member's terms.
+struct Seat<'a> {
+    name: &'a str,
+    preference: Preference,
+    /// Its share and its surplus so far.
+    share: u32,
+    surplus: u32,
+    /// It takes no more than it has.
+    is_closed: bool,
+    /// The most that it should have while others have room.
+    soft_limit: Option<u32>,
+    /// Its replicas should go, if they have anywhere to go.
+    is_evicted: bool,
+    cause: &'static str,
+}
+
+/// Sets the record's split. The error is how long to wait because too little is known.
+pub fn divide(
+    snapshot: &Snapshot,
+    total: u32,
+    old: Option<&Record>,
+    record: &mut Record,
+    plan: &mut Plan,
+) -> Result<Division, Duration> {
+    let members = &snapshot.members;
+    let recorded = old.filter(|old| old.mode == Mode::Divided);
+    let before = match recorded {
+        Some(old) => members.iter().map(|member| old.share(&member.name, total)).collect(),
+        None => read_from_copies(snapshot, total, record)?,
+    };
+    record.full = recorded
+        .filter(|_| !record.manual)
+        .and_then(|old| capacity::learn(snapshot, old.full.as_ref(), plan));
+
+    let terms = Terms::new(snapshot, record, recorded);
+    let mut seats: Vec<_> =
+        members.iter().zip(&before).map(|(member, share)| terms.seat(member, *share, plan)).collect();
+    let causes = seats.iter().map(|seat| seat.cause).collect();
+    // Unjoining leaves pods running, and with no member at all there is nothing to replace them in.
+    let departed = recorded
+        .iter()
+        .flat_map(|old| &old.split)
+        .filter(|(name, _)| !snapshot.rules.sites.contains_key(*name));
+    for (name, share) in departed.filter(|_| record.manual || members.is_empty()) {
+        plan.notices
+            .extend(record.manual.then(|| stays_put(name, "has left the federation", "set failover: Auto")));
+        let (preference, cause) = (Preference::EVEN, "unjoined");
+        seats.push(Seat {
+            name,
+            preference,
+            share: *share,
+            surplus: 0,
+            is_closed: true,
+            soft_limit: None,
+            is_evicted: false,
+            cause,
+        });
+    }
+
+    // Scaling down takes first from members that are out of sight, or it could stop every replica that serves.
+    let mut excess = seats.iter().map(|seat| u64::from(seat.share)).sum::<u64>().saturating_sub(total.into());
+    for (index, seat) in seats.iter_mut().enumerate() {
+        if members.get(index).is_none_or(|member| !member.ready || member.problem.is_some()) {
+            let cut = seat.share.min(excess.try_into().unwrap_or(u32::MAX));
+            seat.share -= cut;
+            excess -= u64::from(cut);
+        }
+    }
+
+    let shares = allot(snapshot, total, &seats, terms.rebalance);
+    let placed: u32 = shares.iter().sum();
+    let allowed = if placed < total {
+        let clusters: Vec<_> = seats.iter().map(|seat| cluster(seat.name, seat.preference, 0)).collect();
+        share_out(snapshot, total, &clusters, true).iter().sum()
+    } else {
+        total
+    };
+    let split = seats.iter().zip(shares).filter(|(_, share)| *share > 0);
+    record.split = split.map(|(seat, share)| (seat.name.to_owned(), share)).collect();
+    Ok(Division { before, unplaced: allowed.saturating_sub(placed), causes })
+}
+
+/// What a workload asks of every member.
+struct Terms<'a> {
+    snapshot: &'a Snapshot,
+    record: &'a Record,
+    recorded: Option<&'a Record>,
+    rebalance: bool,
+    is_frozen: bool,
+}
+
+impl<'a> Terms<'a> {
+    fn new(snapshot: &'a Snapshot, record: &'a Record, recorded: Option<&'a Record>) -> Self {
+        let wants_rebalance = matches!(&snapshot.decision, Some(Decision::Follow { policy: Some(policy), .. })
+            if policy.spec.replicas.as_ref().is_some_and(|replicas| replicas.rebalance));
+        let is_any_offline =
+            snapshot.members.iter().any(|member| !member.ready && record.includes(&member.name));
+        let is_frozen = snapshot.members.iter().any(|member| member.outage == Outage::Frozen);
+        // Rebalancing would take replicas from members that are out of sight.
+        let rebalance = wants_rebalance && !is_frozen && !(record.manual && is_any_offline);
+        Self { snapshot, record, recorded, rebalance, is_frozen }
+    }
+
+    fn preference(&self, member: &str, share: u32) -> Preference {
+        match &self.snapshot.decision {
+            _ if !self.record.includes(member) => Preference::NONE,
+            Some(Decision::Follow { policy: Some(policy), .. }) => policy.preference(member),
+            // The preferences are unknown or not yet approved, so the split stands in for them.
+            Some(Decision::Keep { .. }) if self.record.weighted && !self.record.split.is_empty() => {
+                Preference { weight: share, ..Preference::EVEN }
+            }
+            _ => Preference::EVEN,
+        }
+    }
+
+    fn seat<'m>(&self, member: &'m MemberView, share: u32, plan: &mut Plan) -> Seat<'m> {
+        let (name, manual) = (&*member.name, self.record.manual);
+        let is_drained = match member.site.drain {
+            Some(Drain::Force) => true,
+            Some(Drain::Safe) => !manual && !self.is_frozen,
+            None => false,
+        };
+        match member.outage {
+            Outage::Pending(left) if share > 0 => plan.recheck_in(left),
+            Outage::Due if share > 0 && manual && !is_drained => {
+                plan.notices.push(stays_put(
+                    name,
+                    "is lost",
+                    &format!("run `federate drain {name} --force`"),
+                ));
+            }
+            _ => {}
+        }
+        let hold_down = member.site.returned_at.filter(|_| self.rebalance).and_then(|returned| {
+            let since = self.snapshot.now.duration_since(returned).try_into().unwrap_or_default();
+            self.snapshot.settings.failback_after.checked_sub(since).filter(|left| !left.is_zero())
+        });
+        hold_down.into_iter().for_each(|left| plan.recheck_in(left));
+        // Its Cluster has yet to say when it came back.
+        let has_just_returned = self.rebalance && member.site.offline_since.is_some();
+        let is_shaky = hold_down.is_some() || has_just_returned || member.problem.is_some();
+        let room = capacity::room(self.snapshot, self.record, name);
+
+        let is_due = member.outage == Outage::Due && !manual;
+        Seat {
+            name,
+            preference: self.preference(name, share),
+            share,
+            surplus: self.recorded.map_or(0, |old| old.surplus_in(name)),
+            is_closed: !member.ready
+                || member.site.cordoned
+                || !self.snapshot.allows(name)
+                || (self.recorded.is_none() && member.copy == Observed::Unsynced),
+            soft_limit: [room, is_shaky.then_some(share)].into_iter().flatten().min(),
+            is_evicted: is_due || is_drained,
+            cause: match () {
+                () if !self.record.includes(name) => "no longer selected",
+                () if is_due => "lost",
+                () if is_drained => "drained",
+                () if room.is_some() => "full",
+                () => "preferences",
+            },
+        }
+    }
+}
+
+fn stays_put(member: &str, what: &str, remedy: &str) -> Notice {
+    let message = format!(
+        "{member} {what}, and its replicas are not replaced because failover is Manual; once they have stopped, {remedy}."
+    );
+    Notice::warning("ManualFailover", message)
+}
+
+/// Plans with every limit. Replicas that are left over go to members that are only full or shaky, and failing
+/// that they stay where they were evicted from: nothing moves without a destination.
+fn allot(snapshot: &Snapshot, total: u32, seats: &[Seat<'_>], rebalance: bool) -> Vec<u32> {
+    #[derive(Clone, Copy, PartialEq, PartialOrd)]
+    enum Limits {
+        Hard,
+        AndEvictions,
+        AndSoft,
+    }
+    // Replicas that had no place go first to the members that have kept them running.
+    let had_unplaced = seats.iter().map(|seat| u64::from(seat.share)).sum::<u64>() < total.into();
+    let mut shares = vec![0; seats.len()];
+    for limits in [Limits::AndSoft, Limits::AndEvictions, Limits::Hard] {
+        let is_first = limits == Limits::AndSoft;
+        let terms = |(seat, so_far): (&'_ Seat<'_>, &u32)| {
+            let caps = [
+                seat.preference.max,
+                seat.is_closed.then_some(seat.share),
+                (seat.is_evicted && limits >= Limits::AndEvictions).then_some(0),
+                seat.soft_limit.filter(|_| is_first),
+            ];
+            let min = if is_first { seat.preference.min } else { *so_far };
+            let current = if had_unplaced { seat.share.saturating_add(seat.surplus) } else { seat.share };
+            (
+                Preference { weight: seat.preference.weight, min, max: caps.into_iter().flatten().min() },
+                current,
+            )
+        };
+        let all = seats.iter().zip(&shares).map(terms).zip(seats);
+        let clusters: Vec<_> =
+            all.map(|((preference, current), seat)| cluster(seat.name, preference, current)).collect();
+        shares = share_out(snapshot, total, &clusters, rebalance && is_first);
+        if shares.iter().sum::<u32>() == total {
+            break;
+        }
+    }
+    shares
+}
+
+fn cluster(name: &str, preference: Preference, current: u32) -> Cluster<'_> {
+    Cluster { name, preference, current, capacity: None }
+}
+
+fn share_out(snapshot: &Snapshot, replicas: u32, clusters: &[Cluster<'_>], rebalance: bool) -> Vec<u32> {
     let key = format!("{}/{}", snapshot.key.namespace, snapshot.key.name);
-    let shares = federate_planner::plan(&Request { key: &key, replicas, rebalance: false, clusters });
+    let shares = federate_planner::plan(&Request { key: &key, replicas, rebalance, clusters });
     shares.into_iter().map(|share| share.replicas).collect()
 }
 
 /// Without a record, a workload is new or its record was stripped. Only the copies can tell which.
-fn read_from_copies(snapshot: &Snapshot, total: u32) -> Result<Vec<u32>, Duration> {
+fn read_from_copies(snapshot: &Snapshot, total: u32, record: &Record) -> Result<Vec<u32>, Duration> {
     let members = &snapshot.members;
+    let concerned = || members.iter().filter(|member| record.concerns(&member.name));
     let known: Vec<Option<u32>> = members
         .iter()
         .map(|member| match (&member.copy, &member.last_known) {
+            _ if !record.concerns(&member.name) => Some(0),
             (Observed::Absent, _) => Some(0),
             (_, copy) => copy.as_ref().map(|copy| copy.replicas.unwrap_or(0)),
         })
         .collect();
-    let is_new = members.iter().all(|member| member.last_known.is_none());
-    let is_any_synced = members.iter().any(|member| member.copy != Observed::Unsynced);
+    let is_new = concerned().all(|member| member.last_known.is_none());
+    let is_any_synced = concerned().any(|member| member.copy != Observed::Unsynced);
     let patience = if is_new && is_any_synced { LOADING_GRACE } else { Duration::MAX };
-    if members.iter().any(|member| member.loading_for.is_some_and(|elapsed| elapsed < patience)) {
+    if concerned().any(|member| member.loading_for.is_some_and(|elapsed| elapsed < patience)) {
         return Err(LOADING_GRACE / 6);
     }
     if is_new {
@@ -68,12 +267,9 @@ fn read_from_copies(snapshot: &Snapshot, total: u32) -> Result<Vec<u32>, Duratio
 
     // What the members in sight do not run is taken to run in those out of sight.
     let unseen = total.saturating_sub(known.iter().flatten().fold(0, |sum, n| sum.saturating_add(*n)));
-    let seats = members.iter().zip(&known).map(|(member, known)| Cluster {
-        name: &member.name,
-        preference: if known.is_none() { Preference::EVEN } else { Preference::NONE },
-        current: 0,
-        capacity: None,
+    let seats = members.iter().zip(&known).map(|(member, known)| {
+        cluster(&member.name, if known.is_none() { Preference::EVEN } else { Preference::NONE }, 0)
     });
-    let guesses = share_out(snapshot, unseen, &seats.collect::<Vec<_>>());
+    let guesses = share_out(snapshot, unseen, &seats.collect::<Vec<_>>(), false);
     Ok(known.iter().zip(guesses).map(|(known, guess)| known.unwrap_or(guess)).collect())
 }

@@ -17,7 +17,8 @@ fn cascading() -> Snapshot {
 
 fn verify_gone(member: &mut MemberView) {
     member.copy = Observed::Absent;
-    member.last_attempt = Some(Arc::new(Attempt { intent: Action::Verify.intent(), outcome: Outcome::Gone }));
+    member.activity.last =
+        Some(Arc::new(Attempt { intent: Action::Verify.intent(), outcome: Outcome::Gone }));
 }
 
 #[test]
@@ -50,9 +51,9 @@ fn the_hub_object_stays_until_each_member_is_seen_to_be_empty() {
     assert_eq!(actions(&snapshot), ["Verify", "Hold", "Hold"]);
 
     snapshot.members.iter_mut().for_each(verify_gone);
-    snapshot.members[0].in_flight = true;
+    snapshot.members[0].activity.in_flight = true;
     assert_eq!(plan(&snapshot).first, None);
-    snapshot.members[0].in_flight = false;
+    snapshot.members[0].activity.in_flight = false;
     assert_eq!(
         plan(&snapshot).first,
         Some(HubWrite::Finalize { finalizers: vec!["example.com/other".into()] })
@@ -67,7 +68,8 @@ fn an_offline_member_gets_a_tombstone_that_spares_later_copies() {
     let Some(HubWrite::Tombstone(Some(tombstone))) = plan(&snapshot).first else { panic!("no Tombstone") };
     assert_eq!(tombstone.action, Removal::Delete);
     assert_eq!(tombstone.members, [OwedMember { name: "c".into(), copy_uid: Some("c".into()) }]);
-    snapshot.tombstone = Some(tombstone);
+    let grave = crate::hub::Grave { of: snapshot.key.clone(), uid: "t".into(), version: 1, spec: tombstone };
+    snapshot.tombstone = Some(Arc::new(grave));
     assert!(matches!(plan(&snapshot).first, Some(HubWrite::Finalize { .. })));
 
     snapshot.object = None;

@@ -1,7 +1,9 @@
 //! Plans for hand-made snapshots: the races and gaps that a real cluster cannot be made to show on cue.
 
 mod deletion;
+mod failover;
 mod placement;
+mod policy;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,8 +15,11 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     Settings,
+    cluster::Outage,
+    hub::{CLUSTER_PLACEMENT, PLACEMENT},
     kinds::{Deployment, Kind, Namespace},
     model::{Copy, HubObject, Rollout},
+    policy::{Policy, Rules, Site, Subject, propose},
 };
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -33,17 +38,18 @@ fn hub_object(kind: &dyn Kind, namespace: &str, name: &str, mut object: Value) -
 fn new_workload(replicas: u32) -> Snapshot {
     let member = |name: &str| MemberView {
         name: name.into(),
+        site: Arc::new(Site { labels: Some(Default::default()), ..Site::default() }),
         ready: true,
+        outage: Outage::None,
         copy: Observed::Absent,
         last_known: None,
         loading_for: None,
         problem: None,
         namespace: Gate::Open,
-        owed_inside: false,
-        in_flight: false,
-        last_attempt: None,
+        is_in_use: false,
+        activity: Activity::default(),
     };
-    let claimed = json!({"metadata": {"finalizers": [keys::MEMBERS_FINALIZER]}});
+    let claimed = json!({"metadata": {"finalizers": [keys::MEMBERS_FINALIZER], "annotations": {keys::PLACEMENT: r#"{"v":1,"mode":"duplicated"}"#}}});
     Snapshot {
         key: Deployment.resource().key("shop", "web"),
         kind: &Deployment,
@@ -51,6 +57,9 @@ fn new_workload(replicas: u32) -> Snapshot {
         now: at(100),
         object: Some(hub_object(&Deployment, "shop", "web", json!({"spec": {"replicas": replicas}}))),
         namespace: Some(hub_object(&Namespace, "", "shop", claimed)),
+        rules: Arc::default(),
+        decision: None,
+        neighbours: Vec::new(),
         tombstone: None,
         namespace_allows_cascade: true,
         guarded_since: Some(at(0)),
@@ -66,7 +75,52 @@ fn running(split: [u32; 3]) -> Snapshot {
     snapshot
 }
 
+/// Decides as the view does, with no removal held, and plans.
+fn plan(snapshot: &Snapshot) -> Plan {
+    let mut snapshot = snapshot.clone();
+    let policies = snapshot.rules.policies().map(|policy| (policy.key().unwrap().clone(), policy.clone()));
+    let sites = snapshot.members.iter().map(|member| (member.name.to_string(), member.site.clone()));
+    snapshot.rules = Arc::new(Rules::new(policies, sites.collect()));
+    let subject = snapshot
+        .object
+        .as_deref()
+        .and_then(|object| Subject::new(&snapshot.key, object, snapshot.namespace.as_deref()));
+    snapshot.decision = subject.map(|subject| {
+        propose(subject, &snapshot.rules, &snapshot.settings, snapshot.now).decide(subject, false)
+    });
+    super::plan(&snapshot)
+}
+
+/// A Placement in `shop`, or a ClusterPlacement if the name begins with `fleet`.
+fn policy(name: &str, created: i64, spec: Value) -> (federate_informer::Key, Arc<Policy>) {
+    let key =
+        if name.starts_with("fleet") { CLUSTER_PLACEMENT.key("", name) } else { PLACEMENT.key("shop", name) };
+    let metadata =
+        json!({"name": name, "resourceVersion": "1", "generation": 1, "creationTimestamp": at(created)});
+    let policy = Policy::read(&key, json!({"metadata": metadata, "spec": spec})).unwrap();
+    (key, Arc::new(policy))
+}
+
 impl Snapshot {
+    fn set_policies(&mut self, policies: &[(&str, i64, Value)]) {
+        let policies = policies.iter().map(|(name, created, spec)| policy(name, *created, spec.clone()));
+        self.rules = Arc::new(Rules::new(policies, BTreeMap::new()));
+    }
+
+    fn set_policy(&mut self, spec: Value) {
+        self.set_policies(&[("web", 0, spec)]);
+    }
+
+    fn site(&mut self, member: usize) -> &mut Site {
+        Arc::make_mut(&mut self.members[member].site)
+    }
+
+    /// Settles the record, and returns the split and the surplus.
+    fn claim_move(&mut self) -> ([u32; 3], [u32; 3]) {
+        let record = self.claim();
+        (by_member(&record.split), by_member(&record.surplus))
+    }
+
     fn edit(&mut self, change: impl FnOnce(&mut HubObject)) {
         change(Arc::make_mut(self.object.as_mut().unwrap()));
     }
@@ -101,7 +155,9 @@ impl Snapshot {
     /// Stores the claim that the plan asks for, if any, and returns the record.
     fn claim(&mut self) -> Record {
         if let Some(HubWrite::Claim { finalizers, record }) = plan(self).first {
-            self.edit(|object| (object.finalizers, object.record) = (finalizers, Some(Ok(record))));
+            self.edit(|object| {
+                (object.finalizers, object.record, object.approved) = (finalizers, Some(Ok(*record)), None)
+            });
         }
         assert_eq!(plan(self).first, None, "a claim must be a fixed point");
         self.object.as_ref().unwrap().record().unwrap().clone()
@@ -128,6 +184,8 @@ fn actions(snapshot: &Snapshot) -> Vec<String> {
     let actions = plan(snapshot).actions.into_iter().chain(std::iter::repeat(Action::Hold));
     let word = |action| match action {
         Action::Apply { replicas, .. } => format!("Apply {}", replicas.unwrap_or(0)),
+        Action::Scale { replicas, .. } => format!("Scale {replicas}"),
+        Action::Inspect { .. } => "Inspect".into(),
         Action::Remove { removal, .. } => format!("{removal:?}"),
         other => format!("{other:?}"),
     };

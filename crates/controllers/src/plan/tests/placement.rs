@@ -51,13 +51,15 @@ fn a_silent_member_delays_a_new_workload_only_briefly() {
 }
 
 #[test]
-fn an_offline_member_shrinks_with_the_rest_and_never_grows() {
+fn an_offline_member_never_grows_and_shrinks_first() {
     let mut snapshot = running([3, 3, 3]);
     snapshot.take_offline(2);
     snapshot.edit(|object| object.replicas = Some(13));
     assert_eq!(snapshot.claim_split(), [5, 5, 3]);
-    snapshot.edit(|object| object.replicas = Some(3));
-    assert_eq!(snapshot.claim_split(), [1, 1, 1]);
+    snapshot.edit(|object| object.replicas = Some(11));
+    assert_eq!(snapshot.claim_split(), [5, 5, 1]);
+    snapshot.edit(|object| object.replicas = Some(2));
+    assert_eq!(snapshot.claim_split(), [1, 1, 0]);
 }
 
 #[test]
@@ -74,7 +76,7 @@ fn a_copy_that_admission_altered_is_applied_once() {
     let intent = plan(&snapshot).actions[0].intent();
     let digest = snapshot.members[0].last_known.as_ref().unwrap().digest;
     let outcome = Outcome::Altered { digest, replicas: Some(2) };
-    snapshot.members[0].last_attempt = Some(Arc::new(Attempt { intent, outcome }));
+    snapshot.members[0].activity.last = Some(Arc::new(Attempt { intent, outcome }));
     assert_eq!(actions(&snapshot), ["Hold"; 3]);
     snapshot.run(0, 3, 3);
     assert_eq!(actions(&snapshot)[0], "Apply 1", "later drift is still repaired");

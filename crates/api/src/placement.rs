@@ -1,0 +1,262 @@
+//! Policies: which members get which objects, and how.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{LabelSelector, Labels, Sample};
+
+/// Which objects go to which members, and how their replicas are spread.
+#[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[kube(
+    group = "federate.dev",
+    version = "v1alpha1",
+    kind = "Placement",
+    namespaced,
+    status = "PlacementStatus",
+    doc = "Places objects of its own namespace.",
+    printcolumn = r#"{"name":"Priority","type":"integer","jsonPath":".spec.priority"}"#,
+    printcolumn = r#"{"name":"Objects","type":"integer","jsonPath":".status.objects"}"#,
+    printcolumn = r#"{"name":"Members","type":"integer","jsonPath":".status.members"}"#,
+    printcolumn = r#"{"name":"Held","type":"integer","jsonPath":".status.held.count"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"Applied\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct PlacementSpec {
+    /// The objects that any of these selects. Omit it for all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub resources: Option<Vec<ResourceSelector>>,
+    /// Among policies of one kind, the highest wins an object, and then the first by name.
+    #[serde(default)]
+    pub priority: i32,
+    /// The members that get the objects. Omit it for all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clusters: Option<ClusterSelector>,
+    /// How workloads' replicas are spread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<Replicas>,
+    /// Whether replicas move by themselves. The default is Auto, but Manual for a workload that mounts a
+    /// PersistentVolumeClaim or uses the Recreate strategy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
+    /// Changes to some members' copies, made in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub overrides: Vec<Override>,
+}
+
+/// Selects hub objects. Every field that is given must match.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(
+    validation = Rule::new("has(self.apiVersion) || has(self.kind) || has(self.name) || has(self.__namespace__) || has(self.labelSelector)")
+        .message("select by apiVersion, kind, namespace, name or labelSelector")
+)]
+pub struct ResourceSelector {
+    /// Only its group is compared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^([a-z0-9.-]+/)?v[a-z0-9]+$"))]
+    pub api_version: Option<String>,
+    /// A kind, such as Deployment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^[A-Z][A-Za-z0-9]*$"))]
+    pub kind: Option<String>,
+    /// The namespace that the object is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: Option<String>,
+    /// The object's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub name: Option<String>,
+    /// The object's labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label_selector: Option<LabelSelector>,
+}
+
+/// Selects members. Every field that is given must match.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("has(self.names) || has(self.labelSelector)").message("give names or labelSelector, or omit clusters for all"))]
+pub struct ClusterSelector {
+    /// The members' names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1), inner(regex(pattern = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")))]
+    pub names: Option<Vec<String>>,
+    /// Their labels, which include topology.kubernetes.io/region and topology.kubernetes.io/zone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label_selector: Option<LabelSelector>,
+}
+
+impl ClusterSelector {
+    /// Whether it selects this member.
+    pub fn matches(&self, name: &str, labels: &Labels) -> bool {
+        self.names.as_ref().is_none_or(|names| names.iter().any(|listed| listed == name))
+            && self.label_selector.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+}
+
+/// How a workload's replicas are spread.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[x_kube(
+    validation = Rule::new("!has(self.mode) || self.mode == 'Divided' || !(has(self.preferences) || (has(self.rebalance) && self.rebalance))")
+        .message("preferences and rebalance need mode Divided")
+)]
+pub struct Replicas {
+    /// Divided makes `replicas` the fleet's total; Duplicated runs that many in each member. The default is
+    /// Divided with preferences or rebalance, and otherwise the Namespace's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<ReplicaMode>,
+    /// Moves running replicas to match the preferences.
+    #[serde(default)]
+    pub rebalance: bool,
+    /// By member name, with "*" for the rest. A member with no entry runs none. Omit it for an even split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("minProperties" = 1, "maxProperties" = 1000))]
+    #[x_kube(
+        validation = Rule::new("self.exists(name, self[name].weight > 0 || self[name].minReplicas > 0)")
+            .message("give some member a weight or minReplicas")
+    )]
+    pub preferences: Option<BTreeMap<String, ReplicaPreference>>,
+}
+
+/// Divided or Duplicated.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "documented variants would make the schema a oneOf")]
+pub enum ReplicaMode {
+    Divided,
+    Duplicated,
+}
+
+/// Auto or Manual.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "documented variants would make the schema a oneOf")]
+pub enum Failover {
+    Auto,
+    Manual,
+}
+
+/// One member's claim on a workload's replicas.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas").message("minReplicas is above maxReplicas"))]
+pub struct ReplicaPreference {
+    /// Its share of what is left after the minimums.
+    #[serde(default = "one")]
+    #[schemars(with = "i32", range(min = 0, max = 2147483647))]
+    pub weight: u32,
+    /// Given first.
+    #[serde(default)]
+    #[schemars(with = "i32", range(min = 0, max = 2147483647))]
+    pub min_replicas: u32,
+    /// Never exceeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = 2147483647))]
+    pub max_replicas: Option<u32>,
+}
+
+fn one() -> u32 {
+    1
+}
+
+/// A change to some members' copies. Text values may hold ${cluster.name}, ${cluster.region} and
+/// ${cluster.labels.KEY}.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("has(self.patch) != has(self.mergePatch)").message("give either patch or mergePatch"))]
+pub struct Override {
+    /// The members that it is for. Omit it for all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clusters: Option<ClusterSelector>,
+    /// Which of the policy's objects it is for. Omit it for all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 8))]
+    pub resources: Option<Vec<ResourceSelector>>,
+    /// A JSON patch (RFC 6902).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub patch: Option<Vec<PatchOperation>>,
+    /// A JSON merge patch (RFC 7386). Lists are replaced whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub merge_patch: Option<Value>,
+}
+
+/// One step of a JSON patch.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[x_kube(
+    validation = Rule::new("has(self.from) == (self.op in ['move', 'copy'])").message("move and copy need from, and nothing else takes it"),
+    validation = Rule::new("!(self.path in ['/apiVersion', '/kind', '/metadata/name', '/metadata/namespace', '/metadata/labels/federate.dev~1managed-by']) || self.op == 'test'")
+        .message("an override cannot change an object's kind, name, namespace or managed-by label")
+)]
+pub struct PatchOperation {
+    /// What to do.
+    #[schemars(extend("enum" = ["add", "remove", "replace", "move", "copy", "test"]))]
+    pub op: String,
+    /// Where, as a JSON pointer.
+    #[schemars(length(max = 1024), regex(pattern = r"^/([^~]|~[01])*$"))]
+    pub path: String,
+    /// For move and copy: from where.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), regex(pattern = r"^/([^~]|~[01])*$"))]
+    pub from: Option<String>,
+    /// For add, replace and test: the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_value")]
+    pub value: Option<Value>,
+}
+
+fn any_value(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// What a policy matches.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct PlacementStatus {
+    /// The generation that these figures are for.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// How many objects it selects.
+    #[serde(default)]
+    pub objects: u32,
+    /// How many of those follow another policy or their own annotations.
+    #[serde(default)]
+    pub outranked: u32,
+    /// How many members it selects.
+    #[serde(default)]
+    pub members: u32,
+    /// Changes that wait for `federate approve`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<Sample>,
+    /// Applied is false while the policy is held, or matches no member or no object.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+/// The definition of ClusterPlacement: a Placement without a namespace.
+pub fn cluster_placement_crd()
+-> k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition {
+    let mut crd = <Placement as kube::CustomResourceExt>::crd();
+    crd.metadata.name = Some("clusterplacements.federate.dev".into());
+    crd.spec.scope = "Cluster".into();
+    crd.spec.names.kind = "ClusterPlacement".into();
+    crd.spec.names.plural = "clusterplacements".into();
+    crd.spec.names.singular = Some("clusterplacement".into());
+    for schema in crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut())
+    {
+        schema.title = None;
+        schema.description = Some("Places objects of any namespace, and Namespaces themselves.".into());
+    }
+    crd
+}

@@ -1,0 +1,85 @@
+//! Label selectors, in Kubernetes' form and with the comparisons that Federation v1 added.
+
+use std::collections::BTreeMap;
+
+use kube::KubeSchema;
+use serde::{Deserialize, Serialize};
+
+/// Labels. A member's zones are one value, joined by commas, which no real label value can hold.
+pub type Labels = BTreeMap<String, String>;
+
+/// Requirements on labels, all of which must hold.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct LabelSelector {
+    /// Labels that must have these values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub match_labels: Labels,
+    /// Further requirements.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub match_expressions: Vec<Requirement>,
+}
+
+/// A requirement on one label.
+#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[x_kube(
+    validation = Rule::new("(self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) || self.values.size() == 0)")
+        .message("Exists and DoesNotExist take no values, and the other operators need some"),
+    validation = Rule::new("!(self.operator in ['Gt', 'Lt']) || (has(self.values) && self.values.size() == 1 && self.values[0].matches('^-?[0-9]{1,18}$'))")
+        .message("Gt and Lt take one integer")
+)]
+pub struct Requirement {
+    /// The label.
+    #[schemars(length(min = 1, max = 317))]
+    pub key: String,
+    /// How it is compared. A missing label satisfies only NotIn and DoesNotExist.
+    pub operator: Operator,
+    /// What it is compared with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(length(max = 63)))]
+    pub values: Vec<String>,
+}
+
+/// How a label is compared.
+#[derive(schemars::JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "documented variants would make the schema a oneOf")]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+impl LabelSelector {
+    /// Whether these labels meet every requirement.
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.match_labels.iter().all(|(key, wanted)| values(labels, key).any(|value| value == wanted))
+            && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+    }
+}
+
+fn values<'a>(labels: &'a Labels, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    labels.get(key).into_iter().flat_map(|value| value.split(','))
+}
+
+impl Requirement {
+    fn matches(&self, labels: &Labels) -> bool {
+        let is_listed =
+            || values(labels, &self.key).any(|value| self.values.iter().any(|listed| listed == value));
+        let order = || {
+            let number = |text: &String| text.parse::<i64>().ok();
+            Some(number(labels.get(&self.key)?)?.cmp(&number(self.values.first()?)?))
+        };
+        match self.operator {
+            Operator::In => is_listed(),
+            Operator::NotIn => !is_listed(),
+            Operator::Exists => labels.contains_key(&self.key),
+            Operator::DoesNotExist => !labels.contains_key(&self.key),
+            Operator::Gt => order().is_some_and(|order| order.is_gt()),
+            Operator::Lt => order().is_some_and(|order| order.is_lt()),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Keeps a [`View`] filled: watches the hub, and connects to the members that it names.
+
+use std::{convert::Infallible, sync::Arc};
+
+use federate_api::keys::MANAGED_BY;
+use federate_informer::{Change, Event, Fleet, Query, Watch};
+use futures::future::{BoxFuture, select_all};
+use tokio::sync::Notify;
+
+use crate::{
+    Environment, Settings, cluster::Roster, engine::Waker, hub::Hub, install::Identity, kinds, model::Copy,
+    view::View,
+};
+
+pub struct Caches {
+    pub view: Arc<View>,
+    /// Queues every object that a change concerns.
+    pub waker: Arc<Waker>,
+    /// Signals that a Cluster's or a policy's status may be out of date.
+    pub status_changed: Arc<Notify>,
+    pub roster: Roster,
+}
+
+impl Caches {
+    pub fn new(environment: Environment, identity: &Identity, settings: Settings) -> Self {
+        let federation = &identity.federation;
+        let hub = Arc::new(Hub::new(environment.hub, federation));
+        let waker = Arc::new(Waker::new(hub.clone()));
+        let status_changed = Arc::new(Notify::new());
+
+        let watches = kinds::ALL.iter().map(|&kind| {
+            let ours =
+                Query { labels: Some(format!("{MANAGED_BY}={federation}")), ..Query::all(kind.resource()) };
+            let federation = federation.clone();
+            Watch::of(ours, move |_, object| Copy::read(kind, object, &federation))
+        });
+        let fleet = Fleet::new(watches.collect(), settings.timing, {
+            let (waker, status_changed) = (waker.clone(), status_changed.clone());
+            move |_, event| {
+                waker.on_member(&event);
+                if let Event::Health = event {
+                    status_changed.notify_one();
+                }
+            }
+        });
+        let view = Arc::new(View::new(settings, environment.clock, hub, fleet));
+        let roster = Roster::new(view.clone(), environment.connector, identity.hub_uid.clone());
+        Self { view, waker, status_changed, roster }
+    }
+
+    /// Runs until dropped. It only reads.
+    pub async fn run(&self) -> Infallible {
+        let (hub, waker) = (&*self.view.hub, &*self.waker);
+        let client = &hub.client;
+        let on_membership = || {
+            self.roster.changed.notify_one();
+            self.status_changed.notify_one();
+        };
+        let mut jobs: Vec<BoxFuture<'_, Infallible>> = vec![
+            Box::pin(self.roster.run()),
+            Box::pin(hub.tombstones.run(client, |change| waker.on_tombstone(change))),
+            Box::pin(hub.clusters.run(client, |change| {
+                waker.on_cluster(change);
+                on_membership();
+            })),
+            Box::pin(hub.credentials.run(client, |change| {
+                if let Change::Synced = change {
+                    waker.wake_everything();
+                }
+                on_membership();
+            })),
+        ];
+        for cache in &hub.objects {
+            jobs.push(Box::pin(cache.run(client, |change| waker.on_object(change))));
+        }
+        for cache in &hub.policies {
+            jobs.push(Box::pin(cache.run(client, |change| {
+                waker.on_policy(change);
+                self.status_changed.notify_one();
+            })));
+        }
+        for cache in &hub.guard {
+            jobs.push(Box::pin(cache.run(client, |_| waker.wake_everything())));
+        }
+        select_all(jobs).await.0
+    }
+}

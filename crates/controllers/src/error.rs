@@ -1,0 +1,20 @@
+//! Why a command failed.
+
+use federate_api::InvalidName;
+
+/// Why a command did not do what was asked.
+#[derive(Debug, thiserror::Error)]
+pub enum CommandError {
+    /// The member's name is not valid.
+    #[error(transparent)]
+    Name(#[from] InvalidName),
+    /// A request to the hub failed.
+    #[error("a request to the hub failed: {0}")]
+    Hub(federate_informer::Error),
+    /// A request to the member failed.
+    #[error("a request to the member failed: {0}")]
+    Member(federate_informer::Error),
+    /// It would be unsafe, or makes no sense. The text gives the cause and the remedy.
+    #[error("{0}")]
+    Refused(String),
+}

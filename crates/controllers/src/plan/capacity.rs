@@ -1,0 +1,82 @@
+//! Learns how many of a workload's replicas fit in each member, from pods that stay unschedulable.
+//!
+//! What is learned is recorded, and holds for a time that doubles with each failed try. Without that, replicas
+//! that fit nowhere would go round the fleet for ever.
+
+use std::{sync::Arc, time::Duration};
+
+use federate_api::{Full, Mode, Record};
+use jiff::Timestamp;
+
+use super::{Action, MemberView, Plan, Snapshot};
+use crate::model::Manifest;
+
+/// How long findings hold: 5 minutes at first with the default flags, and at most 80.
+fn span(snapshot: &Snapshot, tries: u32) -> Duration {
+    snapshot.settings.unschedulable_after * (5 << tries.min(4))
+}
+
+/// How long until `time`; `None` once it has passed.
+fn until(snapshot: &Snapshot, time: Timestamp) -> Option<Duration> {
+    Duration::try_from(time.duration_since(snapshot.now)).ok().filter(|left| !left.is_zero())
+}
+
+/// The most replicas that fit in a member, if it is known to be full.
+pub fn room(snapshot: &Snapshot, record: &Record, member: &str) -> Option<u32> {
+    record.full.as_ref().filter(|full| until(snapshot, full.until).is_some())?.room.get(member).copied()
+}
+
+/// Adds what the latest inspections found.
+pub fn learn(snapshot: &Snapshot, old: Option<&Full>, plan: &mut Plan) -> Option<Full> {
+    let later = |from: Timestamp, tries| from.checked_add(span(snapshot, tries)).unwrap_or(Timestamp::MAX);
+    // The count of tries is kept for another span, to recognise a try that fails again.
+    let mut full = old.filter(|old| until(snapshot, later(old.until, old.tries)).is_some()).cloned();
+    for member in &snapshot.members {
+        let Some(copy) = member.copy.present() else { continue };
+        let (replicas, ready) = (copy.replicas.unwrap_or(0), copy.rollout.ready);
+        let stuck = member
+            .activity
+            .inspection
+            .filter(|found| found.replicas == replicas)
+            .map_or(0, |found| found.unschedulable);
+        let found = (stuck > 0 && ready < replicas).then(|| replicas.saturating_sub(stuck).max(ready));
+
+        let holds = full.as_ref().is_some_and(|full| until(snapshot, full.until).is_some());
+        let known = full.as_mut().filter(|_| holds).and_then(|full| full.room.get_mut(&*member.name));
+        match (known, found) {
+            (Some(known), found) if found.is_none_or(|found| found >= *known) => *known = (*known).max(ready),
+            (_, Some(found)) => {
+                let (mut room, tries) = match full {
+                    Some(full) if holds => (full.room, full.tries),
+                    lapsed => (Default::default(), lapsed.map_or(0, |full| full.tries.saturating_add(1))),
+                };
+                room.insert(member.name.to_string(), found);
+                full = Some(Full { room, until: later(snapshot.now, tries), tries });
+            }
+            _ => {}
+        }
+    }
+    let next = full
+        .as_ref()
+        .and_then(|full| until(snapshot, full.until).or(until(snapshot, later(full.until, full.tries))));
+    next.into_iter().for_each(|delay| plan.recheck_in(delay));
+    full
+}
+
+/// A look at a member's pods, if it runs fewer than its share and they could move.
+pub fn inspection(
+    snapshot: &Snapshot,
+    record: &Record,
+    member: &MemberView,
+    manifest: &Arc<Manifest>,
+) -> Option<Action> {
+    let copy = member.copy.present()?;
+    let is_short = copy.rollout.seen && copy.rollout.ready < *record.split.get(&*member.name)?;
+    let has_others =
+        || snapshot.members.iter().any(|other| other.name != member.name && record.includes(&other.name));
+    (record.mode == Mode::Divided && !record.manual && is_short && has_others()).then(|| Action::Inspect {
+        manifest: manifest.clone(),
+        replicas: copy.replicas.unwrap_or(0),
+        patience: snapshot.settings.unschedulable_after,
+    })
+}

@@ -1,0 +1,42 @@
+//! Warns when dividing has put a Service's pods and their likely callers in different members.
+
+use federate_api::{Mode, Record};
+
+use super::{Notice, Snapshot, name_some};
+use crate::model::HubObject;
+
+/// Records the members where a Service has no pods although other workloads run there. The record keeps
+/// the warning from being repeated; it is returned when there is a new such member.
+pub fn check(snapshot: &Snapshot, service: &HubObject, record: &mut Record) -> Option<Notice> {
+    if service.pod_labels.is_empty() {
+        return None;
+    }
+    let workloads = snapshot.neighbours.iter().filter_map(|workload| {
+        let is_selected =
+            service.pod_labels.iter().all(|(key, value)| workload.pod_labels.get(key) == Some(value));
+        Some((is_selected, workload.record()?, workload.replicas.filter(|total| *total > 0)?))
+    });
+    let workloads: Vec<_> = workloads.collect();
+    let warned = |name: &str| service.record().is_some_and(|old| old.podless.contains(name));
+    let podless = snapshot.members.iter().filter(|member| {
+        let name = &*member.name;
+        let runs = |selected: bool| {
+            workloads.iter().any(|(is, record, total)| *is == selected && record.share(name, *total) > 0)
+        };
+        let is_divided_away = workloads
+            .iter()
+            .any(|(is, record, _)| *is && record.mode == Mode::Divided && record.includes(name));
+        record.includes(name)
+            && if member.ready { is_divided_away && !runs(true) && runs(false) } else { warned(name) }
+    });
+    record.podless = podless.map(|member| member.name.to_string()).collect();
+    warning(record).filter(|_| !record.podless.iter().all(|name| warned(name)))
+}
+
+pub fn warning(record: &Record) -> Option<Notice> {
+    let members = name_some(&Vec::from_iter(&record.podless));
+    let message = format!(
+        "Dividing leaves this Service with no pods in {members}, where other workloads of its namespace run; if they call it, use the placement duplicated."
+    );
+    (!record.podless.is_empty()).then(|| Notice::warning("NoLocalPods", message))
+}

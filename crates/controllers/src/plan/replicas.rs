@@ -1,0 +1,100 @@
+//! Spreads a workload's replicas, and makes every move before it breaks.
+//!
+//! A move changes the recorded split at once. The members that lose replicas keep them as a recorded surplus,
+//! which shrinks only as the replacements become available. No timer ends it.
+
+use std::time::Duration;
+
+use federate_api::{Counts, Mode, Record};
+use federate_informer::Observed;
+
+use super::{
+    MemberView, Notice, Plan, Snapshot, name_some,
+    split::{self, Division},
+};
+use crate::model::HubObject;
+
+/// Fills in the record's split and surplus, and returns the news of a move. The error is how long to wait
+/// because too little is known.
+pub fn spread(
+    snapshot: &Snapshot,
+    object: &HubObject,
+    total: u32,
+    record: &mut Record,
+    plan: &mut Plan,
+) -> Result<Option<Notice>, Duration> {
+    let old = object
+        .record()
+        .filter(|old| old.mode != Mode::None && old.members.as_ref().is_none_or(|names| !names.is_empty()));
+    let members = &snapshot.members;
+    let Division { before, unplaced, causes } = match (record.mode, old) {
+        (Mode::Divided, _) => split::divide(snapshot, total, old, record, plan)?,
+        (_, old) => {
+            let before =
+                members.iter().map(|member| old.unwrap_or(record).share(&member.name, total)).collect();
+            Division { before, unplaced: 0, causes: Vec::new() }
+        }
+    };
+    let after: Vec<_> = members.iter().map(|member| record.share(&member.name, total)).collect();
+    let old_surplus = |member: &MemberView| old.map_or(0, |old| old.surplus_in(&member.name));
+
+    let gained = sum(after.iter().zip(&before).map(|(after, before)| after.saturating_sub(*before)));
+    let on_the_move = gained + sum(members.iter().map(old_surplus)) + u64::from(unplaced);
+    let mut to_keep = on_the_move.min(lacking(members, &after, record.mode, total) + u64::from(unplaced));
+
+    // What serves, or may, is kept in preference to what does not.
+    record.surplus = Counts::new();
+    for only_serving in [true, false] {
+        for (index, member) in members.iter().enumerate() {
+            let mut held = before[index].saturating_add(old_surplus(member));
+            if only_serving && (member.copy != Observed::Unsynced || !member.ready) {
+                held = held.min(member.copy.present().map_or(0, |copy| copy.rollout.available));
+            }
+            let extra = held.saturating_sub(after[index]).saturating_sub(record.surplus_in(&member.name));
+            let kept = extra.min(to_keep.try_into().unwrap_or(u32::MAX));
+            if kept > 0 && record.concerns(&member.name) {
+                *record.surplus.entry(member.name.to_string()).or_default() += kept;
+                to_keep -= u64::from(kept);
+            }
+        }
+    }
+    Ok(describe_move(members, &before, &after, &causes))
+}
+
+fn sum(counts: impl Iterator<Item = u32>) -> u64 {
+    counts.map(u64::from).sum()
+}
+
+/// How many of the planned replicas are not known to be available.
+fn lacking(members: &[MemberView], shares: &[u32], mode: Mode, total: u32) -> u64 {
+    // A status that is behind the spec may count pods that are about to go. A member that is out of sight
+    // counts as last seen, or its outage would hold up every other move.
+    let current =
+        |member: &MemberView| member.last_known.clone().filter(|copy| copy.rollout.seen && !copy.terminating);
+    let targets = members.iter().zip(shares).filter(|(_, share)| **share > 0);
+    if mode == Mode::Divided {
+        let available =
+            |member| current(member).map_or(0, |copy| copy.rollout.available.min(copy.replicas.unwrap_or(0)));
+        return sum(targets.map(|(member, share)| share.saturating_sub(available(member))));
+    }
+    // Each member stands alone, so one that is offline holds nothing up. An override may set its replicas.
+    let online = targets.filter(|(member, _)| member.ready).map(|(member, _)| {
+        let wanted = current(member)
+            .and_then(|copy| Some((copy.replicas.filter(|n| *n > 0)?, copy.rollout.available)));
+        wanted.map_or(total, |(replicas, available)| replicas.saturating_sub(available))
+    });
+    online.map(u64::from).reduce(|a, b| a + b).unwrap_or(total.into())
+}
+
+fn describe_move(members: &[MemberView], before: &[u32], after: &[u32], causes: &[&str]) -> Option<Notice> {
+    let (mut from, mut to) = (Vec::new(), Vec::new());
+    for (((member, before), after), cause) in members.iter().zip(before).zip(after).zip(causes) {
+        match after.abs_diff(*before) {
+            0 => {}
+            change if after > before => to.push(format!("{} (+{change})", member.name)),
+            change => from.push(format!("{} (-{change}, {cause})", member.name)),
+        }
+    }
+    let message = || format!("Replicas move from {} to {}.", name_some(&from), name_some(&to));
+    (!from.is_empty() && !to.is_empty()).then(|| Notice::normal("Moved", message()))
+}

@@ -1,0 +1,99 @@
+//! Policies, and what they make of one object. Nothing here does I/O or reads a clock.
+//!
+//! [`propose`] says where an object would go. A [`Review`] of all proposals holds back the edits that remove
+//! too much. What is left is a [`Decision`], which `plan` carries out.
+
+pub mod overrides;
+mod propose;
+mod review;
+mod rules;
+
+use federate_api::{Placement, PlacementSpec, PlacementStatus, ResourceSelector};
+use federate_informer::{Key, version_of};
+use federate_planner::Preference;
+use jiff::Timestamp;
+pub use propose::{Decision, Proposal, Subject, bound, propose};
+pub use review::{Pending, Review};
+pub use rules::{Rules, Site};
+use serde_json::Value;
+
+use crate::model::HubObject;
+
+/// The [`Policy::id`] of Federation v1's annotations.
+pub const ANNOTATIONS: &str = "annotations";
+
+/// A Placement, a ClusterPlacement, or an object's own annotations.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    /// As a placement record names it.
+    pub id: String,
+    pub spec: PlacementSpec,
+    /// `None` for annotations.
+    pub stored: Option<Stored>,
+}
+
+/// A policy's hub object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stored {
+    pub key: Key,
+    pub version: u64,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub status: Option<PlacementStatus>,
+}
+
+impl Policy {
+    /// Reads a Placement or a ClusterPlacement, which have one schema.
+    pub fn read(key: &Key, object: Value) -> Option<Self> {
+        let version = version_of(&object).ok()?;
+        let Placement { metadata, spec, status } = serde_json::from_value(object).ok()?;
+        let (generation, created) = (metadata.generation?, metadata.creation_timestamp?.0);
+        let stored = Stored { key: key.clone(), version, generation, created, status };
+        Some(Self { id: format!("{}/{}", key.resource.kind, key.name), spec, stored: Some(stored) })
+    }
+
+    pub fn annotated(spec: PlacementSpec) -> Self {
+        Self { id: ANNOTATIONS.into(), spec, stored: None }
+    }
+
+    pub fn key(&self) -> Option<&Key> {
+        self.stored.as_ref().map(|stored| &stored.key)
+    }
+
+    pub fn has_preferences(&self) -> bool {
+        self.spec.replicas.as_ref().is_some_and(|replicas| replicas.preferences.is_some())
+    }
+
+    /// A member's claim on replicas: its own entry, else `*`, else none.
+    pub fn preference(&self, member: &str) -> Preference {
+        let Some(all) = self.spec.replicas.as_ref().and_then(|replicas| replicas.preferences.as_ref()) else {
+            return Preference::EVEN;
+        };
+        let entry = all.get(member).or_else(|| all.get("*"));
+        entry.map_or(Preference::NONE, |entry| Preference {
+            weight: entry.weight,
+            min: entry.min_replicas,
+            max: entry.max_replicas,
+        })
+    }
+
+    /// Whether it would choose a member that had these labels.
+    pub fn chooses(&self, member: &str, labels: &federate_api::Labels) -> bool {
+        self.spec.clusters.as_ref().is_none_or(|clusters| clusters.matches(member, labels))
+    }
+}
+
+/// Whether any of these selectors picks an object. No list picks all.
+fn selects(selectors: Option<&[ResourceSelector]>, key: &Key, object: &HubObject) -> bool {
+    let is = |wanted: &Option<String>, actual: &str| wanted.as_deref().is_none_or(|wanted| wanted == actual);
+    let group = |api_version: &str| api_version.split_once('/').map_or("", |(group, _)| group).to_owned();
+    selectors.is_none_or(|selectors| {
+        selectors.iter().any(|selector| {
+            is(&selector.kind, key.resource.kind)
+                && is(&selector.name, &key.name)
+                && is(&selector.namespace, &key.namespace)
+                && is(&selector.api_version.as_deref().map(group), key.resource.group)
+                && selector.label_selector.as_ref().is_none_or(|labels| labels.matches(&object.labels))
+        })
+    })
+}

@@ -1,0 +1,224 @@
+//! Where one object would go, and the mistakes that keep it where it is.
+
+use std::{sync::Arc, time::Duration};
+
+use federate_api::{Mode, Names, Record, RecordError, ReplicaMode, keys::DEFAULT_PLACEMENT};
+use federate_informer::Key;
+use jiff::Timestamp;
+
+use super::{ANNOTATIONS, Policy, Rules, overrides};
+use crate::{
+    Settings,
+    model::HubObject,
+    plan::{Notice, name_some},
+};
+
+/// A delete and a create sent together may be seen together, and creation times are cut to the second.
+const SIMULTANEOUS: Duration = Duration::from_secs(2);
+
+/// A live hub object that can be placed.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub key: &'a Key,
+    pub object: &'a HubObject,
+    /// The Namespace that holds it, or itself if it is one.
+    pub namespace: &'a HubObject,
+}
+
+impl<'a> Subject<'a> {
+    /// `None` for what never leaves the hub, and for what must wait for its Namespace. That bounds its
+    /// contents by its record, and passes its deletion on to them by its finalizers.
+    pub fn new(key: &'a Key, object: &'a HubObject, parent: Option<&'a HubObject>) -> Option<Self> {
+        let namespace = if key.is_namespace() { object } else { parent? };
+        let is_settled = |record: &Record| record.mode == Mode::None || namespace.is_claimed();
+        let can_start = key.is_namespace()
+            || (object.manifest.is_some()
+                && (namespace.manifest.is_none() || namespace.record().is_some_and(is_settled)));
+        (can_start && !namespace.hub_only && object.deleted_at.is_none()).then_some(Self {
+            key,
+            object,
+            namespace,
+        })
+    }
+}
+
+/// The record of the Namespace that holds an object, if that limits where the object may go.
+pub fn bound<'a>(key: &Key, namespace: Option<&'a HubObject>) -> Option<&'a Record> {
+    namespace.filter(|_| !key.is_namespace())?.record().filter(|record| record.mode != Mode::None)
+}
+
+/// Where policies and defaults would put an object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub mode: Mode,
+    /// As in a [`Record`].
+    pub members: Option<Names>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    /// The policy that wins the object.
+    pub policy: Option<Arc<Policy>>,
+    /// The error is a mistake that only an edit can mend.
+    pub target: Result<Target, Notice>,
+    /// Members that would lose their copy, and for which nobody has approved that.
+    pub removed: Names,
+    /// The recorded policy no longer applies, and nothing shows that the user meant what replaces it.
+    pub is_lost: bool,
+}
+
+/// What is to be recorded.
+#[derive(Clone, Debug)]
+pub enum Decision {
+    Follow {
+        mode: Mode,
+        members: Option<Names>,
+        policy: Option<Arc<Policy>>,
+    },
+    /// The last placement stands. `policy` is the recorded one if it still applies, for its overrides.
+    Keep {
+        why: Notice,
+        policy: Option<Arc<Policy>>,
+        is_lost: bool,
+    },
+}
+
+pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Timestamp) -> Proposal {
+    let Subject { key, object, namespace } = subject;
+    let invalid = |why: String| Notice::warning("InvalidPlacement", why);
+    let winner = match &object.annotated {
+        Some(annotated) => annotated.clone().map(Some).map_err(|error| invalid(error.to_string())),
+        None => Ok(rules.selecting(key, object).next().cloned()),
+    };
+    let policy = winner.clone().ok().flatten();
+    let target = winner.and_then(|policy| {
+        if let Some(Err(error @ RecordError::Newer(_))) = &object.record {
+            return Err(invalid(error.to_string()));
+        }
+        let mode = mode(policy.as_deref(), namespace, settings).map_err(invalid)?;
+        let members =
+            if mode == Mode::None { None } else { members(subject, policy.as_deref(), mode, rules)? };
+        Ok(Target { mode, members })
+    });
+
+    let mut removed = Names::new();
+    if let (Ok(Target { members: Some(members), .. }), Some(record), Some(_)) =
+        (&target, object.record(), &object.manifest)
+    {
+        // Removing the Namespace from a member was itself approved.
+        let is_approved =
+            |name: &String| bound(key, Some(namespace)).is_some_and(|bound| bound.leaving.contains(name));
+        let dropped = rules.sites.keys().filter(|name| record.includes(name) && !members.contains(*name));
+        removed.extend(dropped.filter(|name| !is_approved(name)).cloned());
+    }
+    let is_lost =
+        object.annotated.is_none() && is_lost(subject, policy.as_deref(), target.as_ref().ok(), rules, now);
+    if object.approved.as_ref().is_some_and(|approved| target.is_ok() && removed.is_subset(approved)) {
+        return Proposal { policy, target, removed: Names::new(), is_lost: false };
+    }
+    Proposal { policy, target, removed, is_lost }
+}
+
+fn mode(policy: Option<&Policy>, namespace: &HubObject, settings: &Settings) -> Result<Mode, String> {
+    if let Some(replicas) = policy.and_then(|policy| policy.spec.replicas.as_ref()) {
+        match replicas.mode {
+            Some(ReplicaMode::Duplicated) => return Ok(Mode::Duplicated),
+            None if !replicas.rebalance && replicas.preferences.is_none() => {}
+            _ => return Ok(Mode::Divided),
+        }
+    }
+    let written = namespace.default_placement.as_deref().map(str::parse).transpose();
+    let written = written
+        .map_err(|error| format!("the Namespace's annotation {DEFAULT_PLACEMENT} is malformed: {error}"))?;
+    Ok(match written.unwrap_or(settings.default_placement) {
+        Mode::None if policy.is_some() => Mode::Divided,
+        mode => mode,
+    })
+}
+
+fn members(
+    subject: Subject<'_>,
+    policy: Option<&Policy>,
+    mode: Mode,
+    rules: &Rules,
+) -> Result<Option<Names>, Notice> {
+    let bound = bound(subject.key, Some(subject.namespace)).and_then(|record| record.members.as_ref());
+    let Some(policy) = policy else { return Ok(bound.cloned()) };
+    let was_member = |name: &str| subject.object.record().is_some_and(|record| record.includes(name));
+    let chosen = rules.sites.iter().filter(|(name, site)| {
+        site.labels.as_ref().map_or_else(|| was_member(name), |labels| policy.chooses(name, labels))
+            && bound.is_none_or(|bound| bound.contains(*name))
+    });
+    let members: Names = chosen.map(|(name, _)| name.clone()).collect();
+
+    let nowhere = |why: &str| Err(Notice::warning("NoMembers", format!("its policy ({}) {why}", policy.id)));
+    if members.is_empty() {
+        return nowhere(if bound.is_some() {
+            "selects no member that its Namespace allows"
+        } else {
+            "selects no member"
+        });
+    }
+    let takes_replicas = |name: &String| {
+        let preference = policy.preference(name);
+        preference.max != Some(0) && (preference.weight > 0 || preference.min > 0)
+    };
+    if mode == Mode::Divided && subject.object.replicas.is_some() && !members.iter().any(takes_replicas) {
+        return nowhere("gives replicas to none of its members");
+    }
+    Ok(Some(members))
+}
+
+/// Deleting a policy must not hand its objects to a default or a catch-all that would move them.
+fn is_lost(
+    subject: Subject<'_>,
+    successor: Option<&Policy>,
+    target: Option<&Target>,
+    rules: &Rules,
+    now: Timestamp,
+) -> bool {
+    let Some(record) = subject.object.record() else { return false };
+    let Some(recorded) = record.policy.as_ref().filter(|id| *id != ANNOTATIONS) else { return false };
+    let Some(successor) = successor else { return true };
+    if rules.within_reach_of(subject.key).any(|policy| policy.id == *recorded) {
+        return false;
+    }
+    let is_newer = |created: Timestamp| {
+        created.checked_add(SIMULTANEOUS).is_ok_and(|at| at >= record.lost_at.unwrap_or(now))
+    };
+    let changes_nothing = target.is_some_and(|target| {
+        target.members == record.members
+            && (target.mode == record.mode || subject.object.replicas.is_none())
+            && successor.has_preferences() == record.weighted
+            && overrides::members(successor, subject.key, subject.object, rules, record) == record.overridden
+    });
+    !changes_nothing && !successor.stored.as_ref().is_some_and(|stored| is_newer(stored.created))
+}
+
+impl Proposal {
+    /// `is_held` is the [`Review`](super::Review)'s verdict on its removals.
+    pub fn decide(self, subject: Subject<'_>, is_held: bool) -> Decision {
+        let Self { policy, target, removed, is_lost } = self;
+        let recorded = subject.object.record().and_then(|record| record.policy.as_deref());
+        let mut why = match target {
+            Ok(Target { mode, members }) if !is_lost && !is_held => {
+                return Decision::Follow { mode, members, policy };
+            }
+            Err(mistake) => mistake,
+            Ok(_) if is_lost => {
+                let next = policy.as_ref().map_or("its Namespace's default", |policy| &policy.id);
+                let lost = recorded.unwrap_or_default();
+                Notice::warning(
+                    "PolicyLost",
+                    format!("{lost} is gone or no longer selects it; `federate approve` hands it to {next}"),
+                )
+            }
+            Ok(_) => {
+                let removed = name_some(&Vec::from_iter(&removed));
+                Notice::warning("Held", format!("its removal from {removed} waits for `federate approve`"))
+            }
+        };
+        why.message = format!("It keeps its last placement: {}.", why.message);
+        Decision::Keep { why, policy: policy.filter(|policy| Some(policy.id.as_str()) == recorded), is_lost }
+    }
+}

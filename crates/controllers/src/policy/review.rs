@@ -1,0 +1,132 @@
+//! The brake: weighs all pending removals together, by the edit that caused them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use federate_api::Names;
+use federate_informer::Key;
+
+use super::{Proposal, Rules, Subject, bound};
+
+/// Kinds that hold data, whose removal always needs approval.
+const PRECIOUS: [(&str, &str); 3] =
+    [("", "Namespace"), ("", "PersistentVolumeClaim"), ("apps", "StatefulSet")];
+
+/// The edit behind a removal.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Cause {
+    Labels {
+        member: String,
+    },
+    /// A policy, a Namespace, or the object itself.
+    Edited(Key),
+}
+
+/// One object's change that has yet to be recorded.
+#[derive(Debug)]
+pub struct Pending {
+    pub removed: Names,
+    /// The policy that wins the object.
+    pub policy: Option<Key>,
+    /// It waits for approval.
+    pub is_held: bool,
+    /// See [`Proposal::is_lost`].
+    pub is_lost: bool,
+}
+
+impl Pending {
+    /// The change in a few words.
+    pub fn describe(&self, key: &Key) -> String {
+        match (self.removed.is_empty(), &self.policy) {
+            (false, _) => {
+                format!("remove {key} from {}", crate::plan::name_some(&Vec::from_iter(&self.removed)))
+            }
+            (true, Some(policy)) => format!("hand {key} to {policy}"),
+            (true, None) => format!("hand {key} to its Namespace's default"),
+        }
+    }
+}
+
+/// What one policy selects.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub objects: u32,
+    pub outranked: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Review {
+    pub pending: BTreeMap<Key, Pending>,
+    pub tallies: HashMap<Key, Tally>,
+    /// Members from which a label edit has yet to remove copies.
+    pub relabelled: Names,
+}
+
+impl Review {
+    /// `limit` is the most copies that one edit may remove unasked.
+    pub fn new<'a>(
+        proposals: impl Iterator<Item = (Subject<'a>, Proposal)>,
+        rules: &Rules,
+        limit: usize,
+    ) -> Self {
+        let mut review = Self::default();
+        let mut removals = HashMap::<Cause, Vec<&Key>>::new();
+        for (subject, proposal) in proposals {
+            review.tally(subject, &proposal, rules);
+            // A frozen object removes nothing, so it does not count towards anyone's edit.
+            for member in proposal.removed.iter().filter(|_| !proposal.is_lost) {
+                removals.entry(cause(subject, &proposal, member, rules)).or_default().push(subject.key);
+            }
+            if proposal.target.is_ok() && (proposal.is_lost || !proposal.removed.is_empty()) {
+                let Proposal { policy, removed, is_lost, .. } = proposal;
+                let policy = policy.and_then(|policy| policy.key().cloned());
+                review
+                    .pending
+                    .insert(subject.key.clone(), Pending { removed, policy, is_held: is_lost, is_lost });
+            }
+        }
+        for (cause, keys) in removals {
+            let is_precious = |key: &&Key| PRECIOUS.contains(&(key.resource.group, key.resource.kind));
+            if keys.len() > limit || keys.iter().any(is_precious) {
+                for key in keys {
+                    review.pending.entry(key.clone()).and_modify(|pending| pending.is_held = true);
+                }
+            }
+            if let Cause::Labels { member } = cause {
+                review.relabelled.insert(member);
+            }
+        }
+        review
+    }
+
+    fn tally(&mut self, subject: Subject<'_>, proposal: &Proposal, rules: &Rules) {
+        let winner = proposal.policy.as_ref().and_then(|policy| policy.key());
+        let selecting =
+            rules.selecting(subject.key, subject.object).filter(|_| subject.object.manifest.is_some());
+        for key in selecting.filter_map(|policy| policy.key()) {
+            let tally = self.tallies.entry(key.clone()).or_default();
+            tally.objects += 1;
+            tally.outranked += u32::from(winner != Some(key));
+        }
+    }
+
+    /// What waits for approval.
+    pub fn held(&self) -> impl Iterator<Item = (&Key, &Pending)> {
+        self.pending.iter().filter(|(_, pending)| pending.is_held)
+    }
+}
+
+fn cause(subject: Subject<'_>, proposal: &Proposal, member: &str, rules: &Rules) -> Cause {
+    let Subject { key, namespace, .. } = subject;
+    if let (Some(bound), Some(parent)) = (bound(key, Some(namespace)), key.parent())
+        && !bound.includes(member)
+    {
+        return Cause::Edited(parent);
+    }
+    let settled = rules.sites.get(member).and_then(|site| site.settled_labels.as_ref());
+    match &proposal.policy {
+        Some(policy) if settled.is_some_and(|labels| policy.chooses(member, labels)) => {
+            Cause::Labels { member: member.into() }
+        }
+        policy => Cause::Edited(policy.as_ref().and_then(|policy| policy.key()).unwrap_or(key).clone()),
+    }
+}

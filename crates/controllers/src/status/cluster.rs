@@ -1,0 +1,139 @@
+//! A Cluster's status: health, place, failover, orphans and held removals.
+
+use std::{collections::HashMap, sync::Arc};
+
+use federate_api::{Cluster, ClusterStatus, Sample};
+use federate_informer::{Key, Member};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use tokio::time::Instant;
+
+use super::{PERIOD, condition};
+use crate::{
+    cluster::{FAILOVER, FROZEN, LEFT, Outage, READY, is_leaving},
+    model::Copy,
+    policy::Review,
+    view::{Edition, View},
+};
+
+/// A count of one member's orphans.
+struct Census {
+    /// The caches' revisions when it was taken.
+    revisions: Vec<u64>,
+    taken: Instant,
+    orphans: Option<Sample>,
+}
+
+#[derive(Default)]
+pub struct Statuses {
+    censuses: HashMap<Arc<str>, Census>,
+}
+
+impl Statuses {
+    /// Every Cluster whose status is out of date, with the one that it should have.
+    pub fn changed(
+        &mut self,
+        view: &View,
+        edition: &Edition,
+        review: &Review,
+    ) -> Vec<(Key, Arc<Cluster>, ClusterStatus)> {
+        self.censuses.retain(|name, _| edition.rules.sites.contains_key(&**name));
+        let outages = view.outages(edition);
+        let mut changed = Vec::new();
+        for (key, cluster) in view.hub.clusters.all() {
+            let old = cluster.status.clone().unwrap_or_default();
+            let status = match edition.members.binary_search_by(|member| member.name().cmp(&key.name)) {
+                Ok(index) => {
+                    self.of_member(view, &edition.members[index], outages[index], old).map(|mut status| {
+                        let name = &*key.name;
+                        let held = review.held().filter(|(_, pending)| pending.removed.contains(name));
+                        status.held = Sample::of(held.map(|(key, _)| key));
+                        if let Some(site) =
+                            edition.rules.sites.get(name).filter(|_| !review.relabelled.contains(name))
+                        {
+                            status.settled_labels = site.labels.clone().or(status.settled_labels);
+                        }
+                        status
+                    })
+                }
+                Err(_) => is_leaving(&cluster).then(|| {
+                    let left = condition(
+                        &old.conditions,
+                        READY,
+                        false,
+                        LEFT,
+                        "`federate unjoin` is under way",
+                        view.clock.now(),
+                    );
+                    ClusterStatus { conditions: vec![left], ..old }
+                }),
+            };
+            changed.extend(
+                status.filter(|new| Some(new) != cluster.status.as_ref()).map(|new| (key, cluster, new)),
+            );
+        }
+        changed
+    }
+
+    /// `None` until a probe has given a verdict.
+    fn of_member(
+        &mut self,
+        view: &View,
+        member: &Member<Copy>,
+        outage: Outage,
+        old: ClusterStatus,
+    ) -> Option<ClusterStatus> {
+        let (health, now) = (member.health(), view.clock.now());
+        let set = |type_, holds, reason: &str, message: &str| {
+            condition(&old.conditions, type_, holds, reason, message, now)
+        };
+        let stored = |type_: &str| old.conditions.iter().find(|condition| condition.type_ == type_);
+        let ready = match (health.ready, &health.fault) {
+            (true, _) => set(READY, true, READY, "the member answers probes"),
+            (false, Some(fault)) => set(READY, false, &format!("{:?}", fault.reason), &fault.message),
+            (false, None) => return None,
+        };
+        let failover = match outage {
+            Outage::None => None,
+            // After a restart or a thaw, the last verdict stands until there is a new one.
+            Outage::Pending(_) => stored(FAILOVER).cloned(),
+            Outage::Due => Some(set(FAILOVER, true, "Active", "its replicas are replaced in other members")),
+            Outage::Frozen => Some(set(
+                FAILOVER,
+                false,
+                FROZEN,
+                "most members were lost at once, so no replicas move; `federate drain --force` overrides this",
+            )),
+        };
+        let has_returned = health.ready && stored(READY).is_some_and(|old| old.status == "False");
+        self.take_census(view, member);
+        Some(ClusterStatus {
+            conditions: [ready].into_iter().chain(failover).collect(),
+            version: health.topology.version,
+            zones: health.topology.zones,
+            region: health.topology.region,
+            orphans: self.censuses.get(member.name()).map_or(old.orphans, |census| census.orphans.clone()),
+            returned_at: has_returned.then_some(Time(now)).or(old.returned_at),
+            ..old
+        })
+    }
+
+    fn take_census(&mut self, view: &View, member: &Member<Copy>) {
+        let (hub, name) = (&view.hub, member.name());
+        let on_hub = hub.objects.iter().map(|cache| cache.revision()).chain([hub.tombstones.revision()]);
+        let revisions: Vec<_> = member.stores().iter().map(|store| store.revision()).chain(on_hub).collect();
+        let is_fresh = |census: &Census| census.revisions == revisions || census.taken.elapsed() < PERIOD;
+        if self.censuses.get(name).is_some_and(is_fresh)
+            || member.stores().iter().any(|store| !store.is_synced())
+        {
+            return;
+        }
+        let is_orphan = |key: &Key| match hub.object(key) {
+            Some(object) => object.record().is_some_and(|record| !record.concerns(name)),
+            None => hub.tombstone(key).is_none(),
+        };
+        let copies = member.stores().iter().flat_map(|store| store.all());
+        let orphans =
+            Sample::of(copies.filter(|(key, copy)| !copy.terminating && is_orphan(key)).map(|(key, _)| key));
+        self.censuses.insert(name.clone(), Census { revisions, taken: Instant::now(), orphans });
+    }
+}

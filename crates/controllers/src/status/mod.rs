@@ -1,0 +1,92 @@
+//! Writes the status of each Cluster and each policy, when it has changed.
+
+mod cluster;
+mod policy;
+
+use std::{convert::Infallible, time::Duration};
+
+use federate_informer::Verb;
+use futures::{StreamExt, future::BoxFuture, stream};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::ResourceExt;
+use tokio::sync::Notify;
+
+pub use policy::status as of_policy;
+
+use crate::{hub::status_patch, view::View};
+
+/// How often counts are taken, and failed writes tried again.
+const PERIOD: Duration = Duration::from_secs(2);
+/// Gathers changes, since a pass reviews every object.
+const BURST: Duration = Duration::from_millis(100);
+
+/// Runs until dropped. `changed` brings the next pass forward.
+pub async fn publish(view: &View, changed: &Notify) -> Infallible {
+    let mut clusters = cluster::Statuses::default();
+    loop {
+        if view.hub.is_synced() {
+            pass(view, &mut clusters).await;
+        }
+        tokio::time::sleep(BURST).await;
+        let _ = tokio::time::timeout(PERIOD, changed.notified()).await;
+    }
+}
+
+async fn pass(view: &View, clusters: &mut cluster::Statuses) {
+    let (hub, edition) = (&*view.hub, view.edition());
+    let review = view.review(&edition);
+    let mut writes: Vec<BoxFuture<'_, ()>> = Vec::new();
+    for (key, cluster, status) in clusters.changed(view, &edition, &review) {
+        writes.push(Box::pin(async move {
+            let patch = status_patch(cluster.resource_version().unwrap_or_default(), &status);
+            // Objects are placed by this status, so it reaches the cache through the watch, which wakes them.
+            if hub.client.call(&key, Verb::PatchStatus(&patch)).await.is_ok() {
+                let old = cluster.status.as_ref().map_or(&[][..], |status| &status.conditions);
+                for new in status.conditions.iter().filter(|condition| !old.contains(condition)) {
+                    tracing::info!(
+                        member = &*key.name,
+                        condition = new.type_,
+                        reason = new.reason,
+                        "{}",
+                        new.message
+                    );
+                }
+            }
+        }));
+    }
+    for policy in edition.rules.policies() {
+        let status = policy::status(policy, &edition.rules, &review, view.clock.now());
+        let Some(stored) = policy.stored.as_ref().filter(|stored| stored.status != status) else { continue };
+        let cache = hub.policies_like(&stored.key);
+        writes.push(Box::pin(async move {
+            let patch = status_patch(stored.version, status);
+            let _ = cache.write(&hub.client, &stored.key, Verb::PatchStatus(&patch)).await;
+        }));
+    }
+    stream::iter(writes).buffer_unordered(8).count().await;
+}
+
+/// A condition that keeps its old transition time while its status holds.
+fn condition(
+    old: &[Condition],
+    type_: &str,
+    holds: bool,
+    reason: &str,
+    message: &str,
+    now: Timestamp,
+) -> Condition {
+    let status = if holds { "True" } else { "False" };
+    let since = old
+        .iter()
+        .find(|old| old.type_ == type_ && old.status == status)
+        .map(|old| old.last_transition_time.clone());
+    Condition {
+        type_: type_.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message: message.into(),
+        last_transition_time: since.unwrap_or(Time(now)),
+        observed_generation: None,
+    }
+}

@@ -1,0 +1,96 @@
+//! Lists held changes, and releases them.
+
+use federate_api::keys::APPROVED;
+use federate_informer::{Key, Verb};
+use serde_json::json;
+
+use super::Survey;
+use crate::{
+    CommandError,
+    hub::{CLUSTER, CLUSTER_PLACEMENT, PLACEMENT},
+    kinds,
+    policy::Pending,
+};
+
+/// What an approval names: a policy, a member's Cluster, or one object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Scope(Key);
+
+impl Scope {
+    /// Reads `KIND/NAME`, where the kind may be plural and in any case.
+    pub fn parse(text: &str, namespace: &str) -> Result<Self, CommandError> {
+        let known = [PLACEMENT, CLUSTER_PLACEMENT, CLUSTER]
+            .into_iter()
+            .chain(kinds::ALL.iter().map(|kind| kind.resource()));
+        let key = text.split_once('/').and_then(|(kind, name)| {
+            let kind = kind.split('.').next()?;
+            let resource = known
+                .into_iter()
+                .find(|r| kind.eq_ignore_ascii_case(r.kind) || kind.eq_ignore_ascii_case(r.plural))?;
+            Some(resource.key(if super::dry_run::is_namespaced(resource) { namespace } else { "" }, name))
+        });
+        key.map(Self).ok_or_else(|| {
+            CommandError::Refused(format!(
+                "{text:?} names nothing to approve; write placement/NAME, clusterplacement/NAME, cluster/NAME or an object's KIND/NAME"
+            ))
+        })
+    }
+}
+
+/// As arguments of `federate approve`.
+impl std::fmt::Display for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.0.resource.kind.to_lowercase(), self.0.name)?;
+        if self.0.namespace.is_empty() { Ok(()) } else { write!(f, " -n {}", self.0.namespace) }
+    }
+}
+
+/// One object's change that waits for approval.
+pub struct Held {
+    /// The change in a few words.
+    pub description: String,
+    /// The scopes that release it, the one that caused it first.
+    pub scopes: Vec<Scope>,
+    key: Key,
+    removed: String,
+}
+
+impl Survey {
+    /// Everything that waits for approval.
+    pub fn held(&self) -> Vec<Held> {
+        let review = self.view.review(&self.view.edition());
+        let held = |(key, pending): (&Key, &Pending)| {
+            let members = pending.removed.iter().map(|name| CLUSTER.key("", name));
+            let (relabelled, others): (Vec<_>, Vec<_>) =
+                members.partition(|cluster| review.relabelled.contains(&*cluster.name));
+            let lost = self.recorded_policy(key).filter(|_| pending.is_lost);
+            let scopes = relabelled
+                .into_iter()
+                .chain(pending.policy.clone())
+                .chain(lost)
+                .chain([key.clone()])
+                .chain(others);
+            Held {
+                description: pending.describe(key),
+                scopes: scopes.map(Scope).collect(),
+                key: key.clone(),
+                removed: Vec::from_iter(pending.removed.iter().cloned()).join(","),
+            }
+        };
+        review.held().map(held).collect()
+    }
+
+    fn recorded_policy(&self, key: &Key) -> Option<Key> {
+        let object = self.view.hub.object(key)?;
+        Scope::parse(object.record()?.policy.as_ref()?, &key.namespace).ok().map(|scope| scope.0)
+    }
+
+    /// Approves exactly this change: if it has grown since, it stays held.
+    pub async fn approve(&self, held: &Held) -> Result<(), CommandError> {
+        let patch = json!({"metadata": {"annotations": {APPROVED: held.removed}}});
+        match self.view.hub.client.call(&held.key, Verb::Merge(&patch)).await {
+            Err(error) if error.code() != Some(404) => Err(CommandError::Hub(error)),
+            _ => Ok(()),
+        }
+    }
+}

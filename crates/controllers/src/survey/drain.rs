@@ -1,0 +1,105 @@
+//! Closes a member to replicas, and tells how far their departure has come.
+
+use federate_api::{Drain, Mode, check_name};
+use federate_informer::{Client, Key, Verb};
+use serde_json::json;
+
+use super::Survey;
+use crate::{
+    CommandError,
+    cluster::{FAILOVER, FROZEN},
+    hub::CLUSTER,
+    membership::{federation_name, not_a_member},
+};
+
+/// What a member is open to.
+#[derive(Clone, Copy, Debug)]
+pub enum Maintenance {
+    /// Everything.
+    Open,
+    /// It keeps its replicas and gets no more. This also ends a drain.
+    Cordoned,
+    /// Its replicas move away.
+    Draining(Drain),
+}
+
+/// Records the choice in the member's Cluster. The controller acts on it.
+pub async fn set_maintenance(
+    hub: &Client,
+    member: &str,
+    maintenance: Maintenance,
+) -> Result<(), CommandError> {
+    check_name(member)?;
+    federation_name(hub).await?;
+    let spec = match maintenance {
+        Maintenance::Open => json!({"cordoned": null, "drain": null}),
+        Maintenance::Cordoned => json!({"cordoned": true, "drain": null}),
+        Maintenance::Draining(drain) => json!({"cordoned": true, "drain": drain}),
+    };
+    match hub.call(&CLUSTER.key("", member), Verb::Merge(&json!({"spec": spec}))).await {
+        Err(error) if error.code() == Some(404) => Err(not_a_member(member)),
+        other => other.map(drop).map_err(CommandError::Hub),
+    }
+}
+
+/// Why a workload still has replicas in a member that is being drained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// No other member has been given them: none can take them, or the controller is not running.
+    NoDestination,
+    /// Their replacements are not available yet.
+    Replacements,
+    /// They have been replaced, and are stopping.
+    Stopping,
+    /// Only a forced drain moves them.
+    Manual,
+    /// Only a forced drain moves them while failover is frozen.
+    Frozen,
+    /// It runs whole in each member, and is never evicted.
+    Duplicated,
+}
+
+/// A workload that still has replicas in a member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remaining {
+    /// Which.
+    pub workload: Key,
+    /// How many.
+    pub replicas: u32,
+    /// Why.
+    pub obstacle: Obstacle,
+}
+
+impl Survey {
+    /// What is left in a member that is being drained.
+    pub fn remaining(&self, member: &str, drain: Drain) -> Vec<Remaining> {
+        let hub = &self.view.hub;
+        let is_frozen = hub
+            .clusters
+            .all()
+            .iter()
+            .any(|(_, cluster)| cluster.condition(FAILOVER).is_some_and(|c| c.reason == FROZEN));
+        let handle = self.view.fleet.member(member);
+        let objects = hub.objects.iter().flat_map(|cache| cache.all());
+        let remaining = objects.filter_map(|(workload, object)| {
+            let (record, total) =
+                (object.record().filter(|record| record.concerns(member))?, object.replicas?);
+            let (share, surplus) = (record.share(member, total), record.surplus_in(member));
+            let copy = handle.as_ref().and_then(|handle| handle.get(&workload).present().cloned());
+            let running = copy.map_or(0, |copy| copy.rollout.replicas.max(copy.replicas.unwrap_or(0)));
+            let obstacle = match record.mode {
+                _ if object.manifest.is_none() => return None,
+                Mode::None => return None,
+                Mode::Duplicated if share > 0 => Obstacle::Duplicated,
+                _ if share > 0 && drain == Drain::Safe && record.manual => Obstacle::Manual,
+                _ if share > 0 && drain == Drain::Safe && is_frozen => Obstacle::Frozen,
+                _ if share > 0 => Obstacle::NoDestination,
+                _ if surplus > 0 => Obstacle::Replacements,
+                _ => Obstacle::Stopping,
+            };
+            let replicas = running.max(share.saturating_add(surplus));
+            (replicas > 0).then_some(Remaining { workload, replicas, obstacle })
+        });
+        remaining.collect()
+    }
+}

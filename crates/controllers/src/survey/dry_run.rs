@@ -1,0 +1,139 @@
+//! Asks the hub what it would make of a manifest, and puts the answer in the caches as if it were so.
+
+use federate_api::keys::SYSTEM_NAMESPACE;
+use federate_informer::{Error, Key, Resource, Verb};
+use serde_json::Value;
+
+use super::Survey;
+use crate::{
+    CommandError,
+    hub::{CLUSTER, CLUSTER_PLACEMENT, PLACEMENT},
+    kinds,
+    model::{remove, text},
+};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// One object from a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    /// Its file and line, for errors.
+    pub origin: String,
+    /// The object.
+    pub object: Value,
+}
+
+pub fn is_namespaced(resource: &Resource) -> bool {
+    ![&Resource::NAMESPACE, CLUSTER, CLUSTER_PLACEMENT].contains(&resource)
+}
+
+impl Document {
+    /// `None` for a kind that federate has no use for.
+    pub(super) fn key(&self, default_namespace: &str) -> Result<Option<Key>, CommandError> {
+        let (api_version, metadata) = (text(&self.object["apiVersion"]), &self.object["metadata"]);
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        let mut known = [PLACEMENT, CLUSTER_PLACEMENT, CLUSTER]
+            .into_iter()
+            .chain(kinds::ALL.iter().map(|kind| kind.resource()));
+        let Some(resource) =
+            known.find(|resource| resource.group == group && self.object["kind"] == resource.kind)
+        else {
+            return Ok(None);
+        };
+        let written = metadata["namespace"].as_str().filter(|namespace| !namespace.is_empty());
+        let key = resource.key(
+            if is_namespaced(resource) { written.unwrap_or(default_namespace) } else { "" },
+            text(&metadata["name"]),
+        );
+        // Both end up in a URL.
+        let is_plain =
+            |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+        if !key.name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            || !is_plain(&key.name)
+            || !is_plain(&key.namespace)
+        {
+            return Err(self.refused(format!("{:?} in {:?} is not a valid name", key.name, key.namespace)));
+        }
+        if api_version != resource.api_version() {
+            return Err(self.refused(format!(
+                "the hub serves {} as {}",
+                resource.kind,
+                resource.api_version()
+            )));
+        }
+        Ok(Some(key))
+    }
+
+    fn refused(&self, why: String) -> CommandError {
+        CommandError::Refused(format!("{}: {why}", self.origin))
+    }
+}
+
+impl Survey {
+    /// Makes the caches show the document as applied. `exists` tells whether its namespace will be there.
+    pub(super) async fn pretend(
+        &self,
+        key: &Key,
+        document: &Document,
+        exists: impl Fn(&Key) -> bool,
+    ) -> Result<(), CommandError> {
+        let hub = &self.view.hub;
+        let mut stand_in = key.clone();
+        if let Some(namespace) = key.parent()
+            && hub.client.get(&namespace).await.map_err(CommandError::Hub)?.is_none()
+        {
+            if !exists(&namespace) {
+                return Err(document.refused(format!(
+                    "the hub has no namespace {}; create it, or add it to the file",
+                    key.namespace
+                )));
+            }
+            // A dry run needs a namespace that exists, and a name that is free there.
+            stand_in = key.resource.key(SYSTEM_NAMESPACE, &key.name);
+            if hub.client.get(&stand_in).await.map_err(CommandError::Hub)?.is_some() {
+                stand_in.name = "federate-plan".into();
+            }
+        }
+        let answer = self.dry_run(&stand_in, document.object.clone()).await.map_err(|error| {
+            let why = kinds::of(key).map_or_else(|| error.to_string(), |kind| kind.explain(&error));
+            if error.is_outage() {
+                CommandError::Hub(error)
+            } else {
+                document.refused(format!("the hub refuses {key}: {why}"))
+            }
+        })?;
+        let object = key.object(answer);
+        match hub.cache_of(key.resource) {
+            Some(cache) => cache.pretend(key, object),
+            None if key.resource == CLUSTER => hub.clusters.pretend(key, object),
+            None => hub.policies_like(key).pretend(key, object),
+        }
+        Ok(())
+    }
+
+    async fn dry_run(&self, key: &Key, mut object: Value) -> Result<Value, Error> {
+        let client = &self.view.hub.client;
+        for field in ["resourceVersion", "uid", "namespace", "creationTimestamp", "managedFields"] {
+            remove(&mut object["metadata"], field);
+        }
+        let mut object = key.object(object);
+        let Some(live) = client.get(key).await? else {
+            return client.call(key, Verb::DryRun(&Verb::Create(&object))).await;
+        };
+        if let Ok(last) = serde_json::from_str(text(&live["metadata"]["annotations"][LAST_APPLIED])) {
+            mark_dropped(&mut object, &last);
+        }
+        client.call(key, Verb::DryRun(&Verb::Merge(&object))).await
+    }
+}
+
+/// As `kubectl apply` does, turns a manifest into a patch that removes what the last one had and it lacks.
+/// Maps are emptied key by key, so that what others put in them stays.
+fn mark_dropped(manifest: &mut Value, last: &Value) {
+    let (Value::Object(fields), Value::Object(last)) = (manifest, last) else { return };
+    for (name, earlier) in last {
+        let is_shared = ["labels", "annotations"].contains(&name.as_str());
+        let dropped = if is_shared { Value::Object(Default::default()) } else { Value::Null };
+        mark_dropped(fields.entry(name).or_insert(dropped), earlier);
+    }
+}

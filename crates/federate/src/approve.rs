@@ -1,0 +1,52 @@
+//! `federate approve`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use federate_controllers::survey::{Held, Scope, Survey};
+
+use crate::{kubeconfig::HubArgs, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// placement/NAME, clusterplacement/NAME, cluster/NAME, or one object. Without it, lists what is held.
+    #[arg(value_name = "KIND/NAME")]
+    scope: Option<String>,
+    /// The namespace of a Placement or an object [default: the context's].
+    #[arg(short, long)]
+    namespace: Option<String>,
+}
+
+pub async fn approve(hub: &HubArgs, args: Args) -> Result<()> {
+    let namespace = hub.namespace(args.namespace);
+    let scope = args.scope.map(|text| Scope::parse(&text, &namespace)).transpose()?;
+    let survey = Survey::open(hub.connect().await?).await?;
+    let mut held = survey.held();
+    let Some(scope) = scope else {
+        list(&held);
+        return Ok(());
+    };
+    held.retain(|held| held.scopes.contains(&scope));
+    if held.is_empty() {
+        bail!("nothing is held for {scope}; `federate approve` lists what is");
+    }
+    for held in &held {
+        survey.approve(held).await?;
+        say(format!("approved: {}", held.description));
+    }
+    Ok(())
+}
+
+fn list(held: &[Held]) {
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    for (cause, held) in held.iter().filter_map(|held| Some((held.scopes.first()?, held))) {
+        by_cause.entry(cause).or_default().push(&held.description);
+    }
+    for (cause, descriptions) in &by_cause {
+        say(format!("`federate approve {cause}` would:"));
+        descriptions.iter().for_each(|description| say(format!("  {description}")));
+    }
+    if by_cause.is_empty() {
+        say("Nothing is held.");
+    }
+}

@@ -1,0 +1,96 @@
+//! `federate cordon`, `uncordon` and `drain`.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use federate_api::Drain;
+use federate_controllers::survey::{Maintenance, Obstacle, Remaining, Survey, set_maintenance};
+use tokio::time::{Instant, sleep};
+
+use crate::{kubeconfig::HubArgs, run::duration, say};
+
+const POLL: Duration = Duration::from_millis(500);
+/// How many workloads a line names.
+const NAMED: usize = 5;
+
+#[derive(clap::Args)]
+pub struct MemberArgs {
+    /// The member's name.
+    name: String,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The member's name.
+    name: String,
+    /// Also move workloads whose failover is Manual, and move replicas while failover is frozen.
+    #[arg(long)]
+    force: bool,
+    /// How long to watch. The drain itself goes on until `uncordon` or `cordon`.
+    #[arg(long, default_value = "5m", value_name = "TIME", value_parser = duration)]
+    timeout: Duration,
+}
+
+pub async fn cordon(hub: &HubArgs, MemberArgs { name }: MemberArgs) -> Result<()> {
+    set_maintenance(&hub.connect().await?, &name, Maintenance::Cordoned).await?;
+    say(format!("{name} cordoned"));
+    Ok(())
+}
+
+pub async fn uncordon(hub: &HubArgs, MemberArgs { name }: MemberArgs) -> Result<()> {
+    set_maintenance(&hub.connect().await?, &name, Maintenance::Open).await?;
+    say(format!("{name} uncordoned"));
+    Ok(())
+}
+
+pub async fn drain(hub: &HubArgs, Args { name, force, timeout }: Args) -> Result<()> {
+    let (hub, drain) = (hub.connect().await?, if force { Drain::Force } else { Drain::Safe });
+    let deadline = Instant::now() + timeout;
+    let survey = Survey::open(hub.clone()).await?;
+    set_maintenance(&hub, &name, Maintenance::Draining(drain)).await?;
+    say(format!("{name} cordoned"));
+
+    let mut shown = String::new();
+    loop {
+        sleep(POLL).await;
+        let (duplicated, divided): (Vec<_>, Vec<_>) = survey
+            .remaining(&name, drain)
+            .into_iter()
+            .partition(|left| left.obstacle == Obstacle::Duplicated);
+        if divided.is_empty() {
+            say(format!("{name} drained"));
+            if !duplicated.is_empty() {
+                say(format!("Still running there: {}", describe(&duplicated)));
+            }
+            return Ok(());
+        }
+        let progress = describe(&divided);
+        if divided.iter().all(|left| matches!(left.obstacle, Obstacle::Manual | Obstacle::Frozen)) {
+            bail!("{name} still runs {progress}; pass --force if it is safe to run them elsewhere");
+        }
+        if Instant::now() >= deadline {
+            bail!("{name} still runs {progress}; the drain goes on, and `federate uncordon {name}` ends it");
+        }
+        if progress != shown {
+            let replicas: u64 = divided.iter().map(|left| u64::from(left.replicas)).sum();
+            say(format!("{replicas} to go: {progress}"));
+            shown = progress;
+        }
+    }
+}
+
+fn describe(remaining: &[Remaining]) -> String {
+    let one = |left: &Remaining| {
+        let why = match left.obstacle {
+            Obstacle::NoDestination => "no other member has taken them",
+            Obstacle::Replacements => "waiting for replacements",
+            Obstacle::Stopping => "stopping",
+            Obstacle::Manual => "failover is Manual",
+            Obstacle::Frozen => "failover is frozen",
+            Obstacle::Duplicated => "duplicated",
+        };
+        format!("{} ({}, {why})", left.workload, left.replicas)
+    };
+    let more = remaining.len().checked_sub(NAMED).filter(|more| *more > 0).map(|more| format!("{more} more"));
+    remaining.iter().take(NAMED).map(one).chain(more).collect::<Vec<_>>().join(", ")
+}

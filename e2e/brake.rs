@@ -114,6 +114,10 @@ fn a_label_edit_is_weighed_across_policies() {
 
     // The cluster's scope would release other tests' holds too.
     s.federate("approve placement/a -n relabel").unwrap();
+    await_eq(|| counts(&s), [22, 0, 11]);
+    s.assert_settled();
+    assert_eq!(counts(&s), [22, 0, 11], "approving some released the rest");
+    s.federate("approve placement/b -n relabel").unwrap();
     await_eq(|| counts(&s), [22, 0, 0]);
     s.assert_settled();
 }
@@ -129,7 +133,7 @@ fn removing_a_namespace_always_needs_approval() {
     s.hub.await_field(
         "clusterplacements/precious",
         "/status/held/examples",
-        json!(["remove Namespace precious from member-1"]),
+        json!(["remove Namespace precious and its contents from member-1"]),
     );
     await_text(|| s.hub.kubectl("describe namespace precious"), "waits for `federate approve`");
     s.assert_settled();

@@ -148,6 +148,20 @@ fn overrides_differ_by_member_and_a_failed_one_changes_nothing() {
 }
 
 #[test]
+fn a_copy_whose_override_is_refused_is_still_scaled() {
+    let s = Scenario::shared("refused-override");
+    s.hub.apply(&deployment("web", 3));
+    s.await_rollout(WEB);
+    s.hub.apply(&placement("typo", json!({"overrides": [{"mergePatch": {"spec": {"pawsed": true}}}]})));
+    s.await_event("member-1 refused it");
+    s.hub.kubectl("scale deployment web --replicas=6");
+    await_eq(|| s.split(WEB), [2, 2, 2]);
+    s.hub.apply(&placement("typo", json!({"overrides": [{"mergePatch": {"spec": {"minReadySeconds": 1}}}]})));
+    s.await_rollout(WEB);
+    s.assert_settled();
+}
+
+#[test]
 fn a_member_shrinks_only_as_its_replacement_becomes_ready() {
     let s = Scenario::shared("make-first");
     s.set_policy(&placement("all", on(&[1])));

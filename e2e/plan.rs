@@ -93,7 +93,10 @@ fn a_plan_shows_changes_moves_conflicts_and_holds() {
     assert_plan(
         &s,
         &narrow,
-        &["warning: It keeps its last placement: its removal from member-1, member-2 waits"],
+        &[
+            "warning: This removal, and what follows from it, waits for",
+            "Deployment previews/web: divided\n  member-1  remove, once",
+        ],
     );
 
     s.assert_settled();
@@ -118,6 +121,14 @@ fn a_plan_names_the_line_that_is_broken() {
         (
             map.replace("name: a", "name: a, namespace: nowhere"),
             "error: standard input, line 1: the hub has no namespace nowhere",
+        ),
+        (
+            map.replace("kind: ConfigMap", "kind: configmap"),
+            "error: standard input, line 1: the hub has no kind",
+        ),
+        (
+            map.replace("metadata:", "dta: {}\nmetadata:"),
+            "error: standard input, line 1: the hub refuses ConfigMap default/a: ",
         ),
         ("# nothing\n".into(), "error: there is no object"),
     ] {

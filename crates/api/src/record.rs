@@ -59,6 +59,9 @@ pub struct Record {
     /// Members that have left the placement, and whose copies are yet to be deleted.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub leaving: Names,
+    /// Members whose removal waits for approval. It goes on waiting however few of its kind are left.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub held: Names,
     /// Members that were offline when a predecessor of this object was deleted. Their old copy is updated in
     /// place if it can be, and otherwise deleted as was owed.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

@@ -54,7 +54,7 @@ pub enum Verb<'a> {
     Create(&'a Value),
     /// A forced server-side apply.
     Apply(&'a Value),
-    /// Another write, checked and answered but not stored.
+    /// Another write, answered but not stored. As with kubectl, an unknown field is an error.
     DryRun(&'a Verb<'a>),
     /// A JSON merge patch.
     Merge(&'a Value),

@@ -106,7 +106,13 @@ fn encode_verb(key: &Key, verb: Verb<'_>, dry_run: bool) -> Encoded {
         Verb::Get => collection.get(name, &GetParams::default()),
         Verb::Create(object) => collection.create(&post(FIELD_MANAGER), bytes(object)?),
         Verb::Apply(object) => collection.patch(name, &patch.force(), &Patch::Apply(object)),
-        Verb::DryRun(verb) => encode_verb(key, *verb, true),
+        Verb::DryRun(verb) => {
+            let mut request = encode_verb(key, *verb, true)?;
+            let strict = format!("{}&fieldValidation=Strict", request.uri()).parse();
+            *request.uri_mut() =
+                strict.map_err(|error: http::uri::InvalidUri| request::Error::BuildRequest(error.into()))?;
+            Ok(request)
+        }
         Verb::Merge(body) => collection.patch(name, &patch, &Patch::Merge(body)),
         Verb::Patch(body) => collection.patch(name, &patch, &operations(body)?),
         Verb::PatchStatus(body) => collection.patch_subresource("status", name, &patch, &operations(body)?),

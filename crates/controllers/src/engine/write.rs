@@ -50,7 +50,7 @@ impl Writer {
             Action::Apply { manifest, replicas, uid: Some(uid) } => {
                 job.update(manifest, *replicas, uid).await
             }
-            Action::Scale { replicas, uid } => job.scale(*replicas, uid).await,
+            Action::Scale { replicas, uid, .. } => job.scale(*replicas, uid).await,
             Action::Inspect { manifest, replicas, patience } => {
                 // Pods that cannot be seen are no reason to move any.
                 let found =

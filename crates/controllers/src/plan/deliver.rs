@@ -11,7 +11,7 @@ use super::{
     remove,
 };
 use crate::{
-    model::{Copy, HubObject, Manifest, count},
+    model::{Copy, Digest, HubObject, Manifest, count},
     policy::{Decision, overrides},
 };
 
@@ -98,7 +98,7 @@ pub fn plan(
             let surplus = record.surplus_in(&member.name);
             let available = member.copy.present().map_or(0, |copy| copy.rollout.available.min(surplus));
             available_in_leaving = available_in_leaving.saturating_add(available);
-            withdraw(member, surplus, &mut plan)
+            withdraw(member, manifest.digest, surplus, &mut plan)
         } else {
             Action::Hold
         };
@@ -153,7 +153,9 @@ fn serve<'a>(
                 (apply, state) if record.inherited.contains(name) => {
                     (delete_predecessor(member, &state).unwrap_or(apply), state)
                 }
-                next => next,
+                (apply, state) => {
+                    scale_if_refused(member, &manifest, replicas, &state).unwrap_or((apply, state))
+                }
             }
         }
         Err(_) if member.copy == Observed::Unsynced && member.problem.is_none() => {
@@ -162,12 +164,30 @@ fn serve<'a>(
         Err(problem) => {
             // An override may have set a duplicated copy's replicas.
             let wanted = replicas.filter(|_| record.mode == Mode::Divided);
-            (scale_only(member, wanted, snapshot.allows(name)), State::Blocked(problem))
+            (scale_only(member, manifest.digest, wanted, snapshot.allows(name)), State::Blocked(problem))
         }
     };
     let (share, copy) =
         (replicas.unwrap_or(0).saturating_sub(surplus), member.copy.present().map(|copy| &**copy));
     (action, Part { member: name, share, surplus, state, copy })
+}
+
+/// Failover and scaling must not wait for content that a member refuses.
+fn scale_if_refused(
+    member: &MemberView,
+    manifest: &Manifest,
+    replicas: Option<u32>,
+    state: &State,
+) -> Option<(Action, State)> {
+    let is_content_behind =
+        member.copy.present().is_some_and(|copy| copy.digest != manifest.digest && !copy.terminating);
+    let scale = Some(scale_only(member, manifest.digest, replicas, true))
+        .filter(|action| is_content_behind && *action != Action::Hold)?;
+    let problem = match (state, member.outcome_of(&scale)) {
+        (State::Blocked(problem), _) | (_, Some(Outcome::Failed(problem))) => problem,
+        _ => return None,
+    };
+    problem.is_refusal().then(|| (scale, State::Blocked(problem.clone())))
 }
 
 /// The deletion that is owed for an inherited copy, once it has proved that it cannot be updated.
@@ -264,21 +284,21 @@ fn step(member: &MemberView, manifest: &Arc<Manifest>, replicas: Option<u32>) ->
 }
 
 /// Changes a copy's replicas and nothing else.
-fn scale_only(member: &MemberView, replicas: Option<u32>, may_grow: bool) -> Action {
+fn scale_only(member: &MemberView, revision: Digest, replicas: Option<u32>, may_grow: bool) -> Action {
     match (member.copy.present(), replicas) {
         (Some(copy), Some(replicas))
             if Some(replicas) < copy.replicas || (may_grow && Some(replicas) > copy.replicas) =>
         {
-            Action::Scale { replicas, uid: copy.uid.clone() }
+            Action::Scale { revision, replicas, uid: copy.uid.clone() }
         }
         _ => Action::Hold,
     }
 }
 
 /// A member that has left the placement shrinks with its surplus, and then loses its copy.
-fn withdraw(member: &MemberView, surplus: u32, plan: &mut Plan) -> Action {
+fn withdraw(member: &MemberView, revision: Digest, surplus: u32, plan: &mut Plan) -> Action {
     if surplus > 0 {
-        return scale_only(member, Some(surplus), false);
+        return scale_only(member, revision, Some(surplus), false);
     }
     if member.is_in_use && member.ready {
         plan.recheck_in(IN_USE_RECHECK);

@@ -28,7 +28,7 @@ pub use podless::warning as podless_warning;
 use serde_json::Value;
 pub use snapshot::{Activity, Attempt, Gate, Inspection, MemberView, Outcome, Snapshot};
 
-use crate::model::Manifest;
+use crate::model::{Digest, Manifest};
 
 /// The next step for one object.
 #[derive(Debug, Default, PartialEq)]
@@ -82,8 +82,9 @@ pub enum Action {
         replicas: Option<u32>,
         uid: Option<Box<str>>,
     },
-    /// Sets the replicas of the copy with this UID, and leaves its content alone.
+    /// Sets the replicas of the copy with this UID, and leaves its content alone. A new `revision` is a new try.
     Scale {
+        revision: Digest,
         replicas: u32,
         uid: Box<str>,
     },
@@ -111,7 +112,7 @@ impl Action {
         match self {
             Self::Apply { manifest, replicas, .. } => (manifest.digest, replicas).hash(&mut hasher),
             Self::Remove { removal, uid, version } => (removal, uid, version).hash(&mut hasher),
-            Self::Scale { replicas, .. } => replicas.hash(&mut hasher),
+            Self::Scale { revision, replicas, .. } => (revision, replicas).hash(&mut hasher),
             Self::Hold | Self::Verify | Self::Inspect { .. } => {}
         }
         hasher.finish()

@@ -16,6 +16,7 @@ pub struct Problem {
 
 impl Problem {
     const CONFLICT: &str = "Conflict";
+    const REFUSED: &str = "Refused";
     const WAITING: &str = "Waiting";
 
     fn new(reason: &'static str, detail: impl Into<String>) -> Self {
@@ -33,7 +34,7 @@ impl Problem {
     }
 
     pub fn refused(why: impl std::fmt::Display) -> Self {
-        Self::new("Refused", format!("refused it: {why}"))
+        Self::new(Self::REFUSED, format!("refused it: {why}"))
     }
 
     pub fn overridden(why: impl std::fmt::Display) -> Self {
@@ -52,6 +53,10 @@ impl Problem {
 
     pub fn is_conflict(&self) -> bool {
         self.reason == Self::CONFLICT
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        self.reason == Self::REFUSED
     }
 
     pub fn sentence(&self, member: &str) -> String {

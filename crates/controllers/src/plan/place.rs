@@ -1,7 +1,5 @@
 //! Turns the decision on a live object into its record, and has that stored on the hub.
 
-use std::time::Duration;
-
 use federate_api::{
     Failover, Mode, Names, Record, RecordError, Removal,
     keys::{MEMBERS_FINALIZER, ORPHAN_FINALIZER},
@@ -14,15 +12,11 @@ use crate::{
     policy::{Decision, bound, overrides},
 };
 
-/// A hold can end through other objects, as when enough of them are deleted.
-const HELD_RECHECK: Duration = Duration::from_secs(5);
-
 pub fn plan(snapshot: &Snapshot, object: &HubObject) -> Plan {
     let Some(decision) = &snapshot.decision else { return forget_tombstone(snapshot).unwrap_or_default() };
     let mut plan = Plan::default();
     if let Decision::Keep { why, .. } = decision {
         plan.notices.push(why.clone());
-        plan.recheck_in(HELD_RECHECK);
     }
     if let Some(Err(RecordError::Newer(_))) = object.record {
         return plan;
@@ -75,7 +69,12 @@ fn outline(snapshot: &Snapshot, object: &HubObject, decision: &Decision) -> Reco
             weighted: policy.as_ref().is_some_and(|policy| policy.has_preferences()),
             ..Record::default()
         },
-        Decision::Keep { is_lost, .. } => kept(snapshot, old, *is_lost),
+        Decision::Keep { is_lost, held, .. } => {
+            let kept = kept(snapshot, old, *is_lost);
+            let failover = snapshot.policy().and_then(|policy| policy.spec.failover);
+            let manual = failover.map_or(kept.manual || object.is_stateful, |f| f == Failover::Manual);
+            Record { manual, held: held.clone(), ..kept }
+        }
     };
     if let Some(policy) = snapshot.policy() {
         record.overridden = overrides::members(policy, &snapshot.key, object, &snapshot.rules, &record);
@@ -103,7 +102,8 @@ fn outline(snapshot: &Snapshot, object: &HubObject, decision: &Decision) -> Reco
     record
 }
 
-/// The last placement, less the members that the whole Namespace is leaving. With none, no member.
+/// The last placement, or no member if there was none. It follows its Namespace out of a member only if it has
+/// another: with nowhere to go it stays, and the Namespace waits.
 fn kept(snapshot: &Snapshot, old: Option<&Record>, is_lost: bool) -> Record {
     let mut record =
         old.cloned().unwrap_or_else(|| Record { members: Some(Names::new()), ..Record::default() });
@@ -111,7 +111,10 @@ fn kept(snapshot: &Snapshot, old: Option<&Record>, is_lost: bool) -> Record {
     let bound = bound(&snapshot.key, snapshot.namespace.as_deref());
     if let Some(bound) = bound.filter(|bound| bound.leaving.iter().any(|name| record.includes(name))) {
         let everyone = || snapshot.rules.sites.keys().cloned().collect();
-        record.members = Some(&record.members.unwrap_or_else(everyone) - &bound.leaving);
+        let remaining = &record.members.clone().unwrap_or_else(everyone) - &bound.leaving;
+        if !remaining.is_empty() {
+            record.members = Some(remaining);
+        }
     }
     record
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use federate_api::{Counts, Mode, Record};
+use federate_api::{Counts, Drain, Mode, Record};
 use federate_informer::Observed;
 
 use super::{
@@ -42,12 +42,13 @@ pub fn spread(
     let on_the_move = gained + sum(members.iter().map(old_surplus)) + u64::from(unplaced);
     let mut to_keep = on_the_move.min(lacking(members, &after, record.mode, total) + u64::from(unplaced));
 
-    // What serves, or may, is kept in preference to what does not.
+    // What serves, or may, is kept in preference to what does not. A forced drain keeps nothing else.
     record.surplus = Counts::new();
     for only_serving in [true, false] {
         for (index, member) in members.iter().enumerate() {
             let mut held = before[index].saturating_add(old_surplus(member));
-            if only_serving && (member.copy != Observed::Unsynced || !member.ready) {
+            let is_forced_out = member.ready && member.site.drain == Some(Drain::Force);
+            if (only_serving || is_forced_out) && (member.copy != Observed::Unsynced || !member.ready) {
                 held = held.min(member.copy.present().map_or(0, |copy| copy.rollout.available));
             }
             let extra = held.saturating_sub(after[index]).saturating_sub(record.surplus_in(&member.name));

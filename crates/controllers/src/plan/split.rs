@@ -6,7 +6,7 @@ use federate_api::{Drain, Mode, Record};
 use federate_informer::Observed;
 use federate_planner::{Cluster, Preference, Request};
 
-use super::{MemberView, Notice, Plan, Snapshot, capacity};
+use super::{Gate, MemberView, Notice, Outcome, Plan, Snapshot, capacity};
 use crate::{cluster::Outage, policy::Decision};
 
 /// How long a new workload waits for a member's cache, before it is divided without that member.
@@ -116,11 +116,8 @@ impl<'a> Terms<'a> {
     fn new(snapshot: &'a Snapshot, record: &'a Record, recorded: Option<&'a Record>) -> Self {
         let wants_rebalance = matches!(&snapshot.decision, Some(Decision::Follow { policy: Some(policy), .. })
             if policy.spec.replicas.as_ref().is_some_and(|replicas| replicas.rebalance));
-        let is_any_offline =
-            snapshot.members.iter().any(|member| !member.ready && record.includes(&member.name));
         let is_frozen = snapshot.members.iter().any(|member| member.outage == Outage::Frozen);
-        // Rebalancing would take replicas from members that are out of sight.
-        let rebalance = wants_rebalance && !is_frozen && !(record.manual && is_any_offline);
+        let rebalance = wants_rebalance && !is_frozen && !record.manual;
         Self { snapshot, record, recorded, rebalance, is_frozen }
     }
 
@@ -129,7 +126,10 @@ impl<'a> Terms<'a> {
             _ if !self.record.includes(member) => Preference::NONE,
             Some(Decision::Follow { policy: Some(policy), .. }) => policy.preference(member),
             // The preferences are unknown or not yet approved, so the split stands in for them.
-            Some(Decision::Keep { .. }) if self.record.weighted && !self.record.split.is_empty() => {
+            Some(Decision::Keep { .. })
+                if self.record.weighted
+                    && self.record.split.keys().any(|name| self.record.includes(name)) =>
+            {
                 Preference { weight: share, ..Preference::EVEN }
             }
             _ => Preference::EVEN,
@@ -161,7 +161,8 @@ impl<'a> Terms<'a> {
         hold_down.into_iter().for_each(|left| plan.recheck_in(left));
         // Its Cluster has yet to say when it came back.
         let has_just_returned = self.rebalance && member.site.offline_since.is_some();
-        let is_shaky = hold_down.is_some() || has_just_returned || member.problem.is_some();
+        let is_shaky =
+            hold_down.is_some() || has_just_returned || member.problem.is_some() || is_unfit(member);
         let room = capacity::room(self.snapshot, self.record, name);
 
         let is_due = member.outage == Outage::Due && !manual;
@@ -183,6 +184,23 @@ impl<'a> Terms<'a> {
                 () if room.is_some() => "full",
                 () => "preferences",
             },
+        }
+    }
+}
+
+/// Whether a member has shown that it would not run more of this workload.
+fn is_unfit(member: &MemberView) -> bool {
+    match &member.copy {
+        Observed::Present(copy) => {
+            copy.rollout.trouble.as_ref().is_some_and(|trouble| trouble.replica_failure.is_some())
+        }
+        _ => {
+            matches!(member.namespace, Gate::Shut(_))
+                || member
+                    .activity
+                    .last
+                    .as_ref()
+                    .is_some_and(|last| matches!(last.outcome, Outcome::Failed(_)))
         }
     }
 }

@@ -80,6 +80,8 @@ pub enum Decision {
         why: Notice,
         policy: Option<Arc<Policy>>,
         is_lost: bool,
+        /// Members whose removal waits for approval.
+        held: Names,
     },
 }
 
@@ -219,6 +221,11 @@ impl Proposal {
             }
         };
         why.message = format!("It keeps its last placement: {}.", why.message);
-        Decision::Keep { why, policy: policy.filter(|policy| Some(policy.id.as_str()) == recorded), is_lost }
+        Decision::Keep {
+            why,
+            policy: policy.filter(|policy| Some(policy.id.as_str()) == recorded),
+            is_lost,
+            held: if is_held { removed } else { Names::new() },
+        }
     }
 }

@@ -36,10 +36,10 @@ pub struct Pending {
 impl Pending {
     /// The change in a few words.
     pub fn describe(&self, key: &Key) -> String {
+        let members = crate::plan::name_some(&Vec::from_iter(&self.removed));
         match (self.removed.is_empty(), &self.policy) {
-            (false, _) => {
-                format!("remove {key} from {}", crate::plan::name_some(&Vec::from_iter(&self.removed)))
-            }
+            (false, _) if key.is_namespace() => format!("remove {key} and its contents from {members}"),
+            (false, _) => format!("remove {key} from {members}"),
             (true, Some(policy)) => format!("hand {key} to {policy}"),
             (true, None) => format!("hand {key} to its Namespace's default"),
         }
@@ -69,26 +69,30 @@ impl Review {
         limit: usize,
     ) -> Self {
         let mut review = Self::default();
-        let mut removals = HashMap::<Cause, Vec<&Key>>::new();
+        let mut removals = HashMap::<Cause, Vec<Subject<'_>>>::new();
         for (subject, proposal) in proposals {
             review.tally(subject, &proposal, rules);
             // A frozen object removes nothing, so it does not count towards anyone's edit.
             for member in proposal.removed.iter().filter(|_| !proposal.is_lost) {
-                removals.entry(cause(subject, &proposal, member, rules)).or_default().push(subject.key);
+                removals.entry(cause(subject, &proposal, member, rules)).or_default().push(subject);
             }
             if proposal.target.is_ok() && (proposal.is_lost || !proposal.removed.is_empty()) {
                 let Proposal { policy, removed, is_lost, .. } = proposal;
+                let is_held = is_lost || subject.object.record().is_some_and(|record| record.held == removed);
                 let policy = policy.and_then(|policy| policy.key().cloned());
-                review
-                    .pending
-                    .insert(subject.key.clone(), Pending { removed, policy, is_held: is_lost, is_lost });
+                review.pending.insert(subject.key.clone(), Pending { removed, policy, is_held, is_lost });
             }
         }
-        for (cause, keys) in removals {
-            let is_precious = |key: &&Key| PRECIOUS.contains(&(key.resource.group, key.resource.kind));
-            if keys.len() > limit || keys.iter().any(is_precious) {
-                for key in keys {
-                    review.pending.entry(key.clone()).and_modify(|pending| pending.is_held = true);
+        for (cause, subjects) in removals {
+            // Labels can change with nobody thinking of a workload that must not run twice.
+            let is_precious = |Subject { key, object, .. }: &Subject<'_>| {
+                PRECIOUS.contains(&(key.resource.group, key.resource.kind))
+                    || (matches!(cause, Cause::Labels { .. })
+                        && object.record().is_some_and(|record| record.manual))
+            };
+            if subjects.len() > limit || subjects.iter().any(is_precious) {
+                for subject in subjects {
+                    review.pending.entry(subject.key.clone()).and_modify(|pending| pending.is_held = true);
                 }
             }
             if let Cause::Labels { member } = cause {

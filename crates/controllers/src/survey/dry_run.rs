@@ -1,7 +1,7 @@
 //! Asks the hub what it would make of a manifest, and puts the answer in the caches as if it were so.
 
 use federate_api::keys::SYSTEM_NAMESPACE;
-use federate_informer::{Error, Key, Resource, Verb};
+use federate_informer::{Error, Key, Request, Resource, Verb};
 use serde_json::Value;
 
 use super::Survey;
@@ -9,7 +9,7 @@ use crate::{
     CommandError,
     hub::{CLUSTER, CLUSTER_PLACEMENT, PLACEMENT},
     kinds,
-    model::{remove, text},
+    model::{items, remove, text},
 };
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -25,6 +25,12 @@ pub struct Document {
 
 pub fn is_namespaced(resource: &Resource) -> bool {
     ![&Resource::NAMESPACE, CLUSTER, CLUSTER_PLACEMENT].contains(&resource)
+}
+
+/// Whether text can be one segment of a URL.
+fn is_plain(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
 impl Document {
@@ -45,13 +51,7 @@ impl Document {
             if is_namespaced(resource) { written.unwrap_or(default_namespace) } else { "" },
             text(&metadata["name"]),
         );
-        // Both end up in a URL.
-        let is_plain =
-            |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-        if !key.name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !is_plain(&key.name)
-            || !is_plain(&key.namespace)
-        {
+        if !is_plain(&key.name) || !(key.namespace.is_empty() || is_plain(&key.namespace)) {
             return Err(self.refused(format!("{:?} in {:?} is not a valid name", key.name, key.namespace)));
         }
         if api_version != resource.api_version() {
@@ -109,6 +109,27 @@ impl Survey {
             None => hub.policies_like(key).pretend(key, object),
         }
         Ok(())
+    }
+
+    /// Refuses a document of a kind that the hub does not have, as applying it would.
+    pub(super) async fn check_kind(&self, document: &Document) -> Result<(), CommandError> {
+        let (api_version, kind) = (text(&document.object["apiVersion"]), text(&document.object["kind"]));
+        let unknown = || {
+            document.refused(format!(
+                "the hub has no kind {kind:?} in {api_version:?}; check the spelling, or install its CRD"
+            ))
+        };
+        if !api_version.split('/').all(is_plain) {
+            return Err(unknown());
+        }
+        let path = format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
+        match self.view.hub.client.send(Request::Path(&path)).await {
+            Ok(served) if items(&served["resources"]).iter().any(|resource| resource["kind"] == kind) => {
+                Ok(())
+            }
+            Err(error) if error.code() != Some(404) => Err(CommandError::Hub(error)),
+            _ => Err(unknown()),
+        }
     }
 
     async fn dry_run(&self, key: &Key, mut object: Value) -> Result<Value, Error> {

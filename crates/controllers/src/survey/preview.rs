@@ -1,6 +1,9 @@
 //! What applying manifests would do: the controller's planning, run until the records settle.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use federate_api::{Mode, Record};
 use federate_informer::{Key, Observed};
@@ -74,12 +77,19 @@ impl Survey {
             .collect::<Result<Vec<_>, _>>()?;
         let before: BTreeMap<_, _> =
             self.keys().into_iter().map(|key| (key.clone(), self.gist(&key))).collect();
+        let already_held: Vec<_> =
+            self.view.review(&self.view.edition()).held().map(|(key, _)| key.clone()).collect();
+        let defines_kinds =
+            documents.iter().any(|document| document.object["kind"] == "CustomResourceDefinition");
         for (key, document) in keys.iter().zip(documents) {
+            if key.is_none() && !defines_kinds {
+                self.check_kind(document).await?;
+            }
             if let Some(key) = key {
                 self.pretend(key, document, |namespace| keys.contains(&Some(namespace.clone()))).await?;
             }
         }
-        self.settle();
+        let held = self.settle(&already_held);
 
         let mut previews = Vec::new();
         for (key, document) in keys.iter().zip(documents) {
@@ -100,6 +110,11 @@ impl Survey {
             if !keys.contains(&Some(key.clone())) && before.get(&key) != Some(&self.gist(&key)) {
                 previews.push(self.describe(&key).await);
             }
+        }
+        for preview in previews.iter_mut().filter(|preview| held.contains(&preview.object)) {
+            preview
+                .warnings
+                .push("This removal, and what follows from it, waits for `federate approve`.".into());
         }
         Ok(previews)
     }
@@ -124,9 +139,27 @@ impl Survey {
         Some((snapshot.object?.record().cloned(), applies.collect(), plan.notices))
     }
 
-    fn settle(&self) {
-        self.view.review(&self.view.edition());
+    /// Removals that the documents would have held are approved, to show what they do. Their objects are returned.
+    fn settle(&self, already_held: &[Key]) -> BTreeSet<String> {
+        let mut held = BTreeSet::new();
         for _ in 0..ROUNDS {
+            let review = self.view.review(&self.view.edition());
+            for (key, pending) in
+                review.held().filter(|(key, pending)| !pending.is_lost && !already_held.contains(key))
+            {
+                if let (Some(cache), Some(object)) =
+                    (self.view.hub.cache_of(key.resource), self.view.hub.object(key))
+                {
+                    cache.pin(
+                        key,
+                        Some(Arc::new(HubObject {
+                            approved: Some(pending.removed.clone()),
+                            ..HubObject::clone(&object)
+                        })),
+                    );
+                    held.insert(key.to_string());
+                }
+            }
             let claims = self.keys().into_iter().filter_map(|key| {
                 let (snapshot, plan) = self.plan(&key)?;
                 let HubWrite::Claim { finalizers, record } = plan.first? else { return None };
@@ -143,6 +176,7 @@ impl Survey {
                 break;
             }
         }
+        held
     }
 
     async fn describe(&self, key: &Key) -> Preview {

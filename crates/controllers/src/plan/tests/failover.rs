@@ -124,6 +124,33 @@ fn a_stateful_workload_moves_only_by_force() {
 }
 
 #[test]
+fn a_manual_workload_is_not_rebalanced() {
+    let mut snapshot = running([3, 0, 0]);
+    snapshot.set_policy(json!({"failover": "Manual", "replicas": {"rebalance": true}}));
+    assert_eq!(snapshot.claim_split(), [3, 0, 0]);
+}
+
+#[test]
+fn replacements_avoid_a_member_that_cannot_run_them() {
+    let mut snapshot = running([2, 2, 2]);
+    snapshot.members[2].copy = Observed::Absent;
+    let outcome = Outcome::Failed(Problem::conflict(false));
+    snapshot.members[2].activity.last = Some(Arc::new(Attempt { intent: 0, outcome }));
+    lose(&mut snapshot, 1, Outage::Due);
+    assert_eq!(snapshot.claim_split(), [4, 0, 2]);
+}
+
+#[test]
+fn a_forced_drain_does_not_wait_for_replicas_that_do_not_serve() {
+    let mut snapshot = running([2, 0, 0]);
+    snapshot.run(0, 2, 1);
+    snapshot.site(0).drain = Some(Drain::Safe);
+    assert_eq!(snapshot.claim_move().1, [2, 0, 0]);
+    snapshot.site(0).drain = Some(Drain::Force);
+    assert_eq!(snapshot.claim_move().1, [1, 0, 0]);
+}
+
+#[test]
 fn a_freeze_stops_a_drain_unless_it_is_forced() {
     let mut snapshot = running([1, 1, 1]);
     lose(&mut snapshot, 1, Outage::Frozen);

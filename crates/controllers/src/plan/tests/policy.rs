@@ -111,6 +111,24 @@ fn a_forged_record_reaches_no_member_outside_the_namespaces_placement() {
     assert_eq!(actions(&snapshot), ["Hold"; 3]);
 }
 
+#[test]
+fn a_workload_with_nowhere_to_go_stays_when_its_namespace_leaves() {
+    let mut snapshot = pinned(on(&["a"]));
+    let bound = r#"{"v":1,"mode":"duplicated","members":["c"],"leaving":["a"]}"#;
+    Arc::make_mut(snapshot.namespace.as_mut().unwrap()).record = Some(bound.parse());
+    assert_eq!(snapshot.claim_split(), [2, 0, 0]);
+    assert_eq!(actions(&snapshot), ["Hold"; 3]);
+}
+
+#[test]
+fn a_workload_that_gains_a_volume_while_frozen_becomes_manual() {
+    let mut snapshot = pinned(on(&["a"]));
+    snapshot.set_policies(&[]);
+    assert!(!snapshot.claim().manual);
+    snapshot.edit(|object| object.is_stateful = true);
+    assert!(snapshot.claim().manual);
+}
+
 /// Each policy has this many objects on `a` and `b`, and would now drop `b`. Returns how many are held.
 fn held(objects: [usize; 2], was_label_edit: bool) -> usize {
     let tier = |tier: &str| Some(Labels::from([("tier".into(), tier.into())]));

@@ -1,0 +1,19 @@
+//! DNS records, their diff, and the providers that publish them.
+//!
+//! A [`Publisher`] makes a zone match an [`Intent`]. It marks each name that it manages with a TXT record, and
+//! never touches a name that lacks that mark. A [`Provider`] only lists and changes record sets.
+
+mod diff;
+mod name;
+mod provider;
+pub mod providers;
+mod publisher;
+mod record;
+mod resolver;
+
+pub use diff::{Answer, Intent, Mark, Wanted};
+pub use name::{InvalidName, Name};
+pub use provider::{Change, Error, HostedZone, Provider, ZoneChoice};
+pub use publisher::{Outcome, Publisher};
+pub use record::{Kind, RecordSet};
+pub use resolver::{Lookup, Resolver};

@@ -1,0 +1,106 @@
+//! Domain names, in one spelling.
+
+use std::{fmt, str::FromStr};
+
+const LONGEST: usize = 253;
+const LONGEST_LABEL: usize = 63;
+
+/// An absolute name in lower case, with no trailing dot. It holds only letters, digits, `-`, `_` and dots,
+/// after an optional leading `*.`, so it is safe in any provider's syntax.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(String);
+
+/// Text that cannot be a [`Name`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name:?} is no DNS name: {why}")]
+pub struct InvalidName {
+    name: String,
+    why: &'static str,
+}
+
+impl FromStr for Name {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        let labels = || name.strip_prefix("*.").unwrap_or(&name).split('.');
+        let why = if name.len() > LONGEST {
+            "it is longer than 253 characters"
+        } else if labels().any(|label| label.len() > LONGEST_LABEL) {
+            "one of its labels is longer than 63 characters"
+        } else if labels().any(str::is_empty) {
+            "one of its labels is empty"
+        } else if !labels()
+            .flat_map(str::bytes)
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        {
+            "it has a character other than letters, digits, hyphens and underscores"
+        } else {
+            return Ok(Self(name));
+        };
+        Err(InvalidName { name: text.chars().take(300).collect(), why })
+    }
+}
+
+impl Name {
+    /// The name with no trailing dot.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The name with its trailing dot.
+    pub fn absolute(&self) -> String {
+        format!("{}.", self.0)
+    }
+
+    /// Whether it is `zone` or lies below it.
+    pub fn is_within(&self, zone: &Name) -> bool {
+        self.0.strip_suffix(&zone.0).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    }
+
+    /// For `*.example.com`, the name `example.com`.
+    pub fn wildcard_base(&self) -> Option<Name> {
+        self.0.strip_prefix("*.").map(|base| Self(base.to_owned()))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_have_one_spelling_and_no_syntax() {
+        assert_eq!("*.Shop.Example.".parse::<Name>().unwrap().as_str(), "*.shop.example");
+        for text in [
+            "",
+            ".",
+            "a..b",
+            "a.*.b",
+            "*",
+            "a b",
+            "a\\.b",
+            "a\"",
+            "é.example",
+            &"a".repeat(64),
+            &["abcdefg"; 32].join("."),
+        ] {
+            assert!(text.parse::<Name>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn containment_goes_by_whole_labels() {
+        let is_within =
+            |name: &str| name.parse::<Name>().unwrap().is_within(&"shop.example".parse().unwrap());
+        assert_eq!(
+            ["shop.example", "a.shop.example", "workshop.example", "example"].map(is_within),
+            [true, true, false, false]
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! What a DNS service must be able to do.
+
+use crate::{Name, RecordSet};
+
+/// One name's step from one state to the next, with that of its mark. It is never split between requests.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    /// The name that it is for.
+    pub name: Name,
+    /// Whole sets, exactly as they were listed. They go first.
+    pub remove: Vec<RecordSet>,
+    /// Whole sets, none of which exists once the removals are made.
+    pub add: Vec<RecordSet>,
+}
+
+/// Why a provider did not do what was asked. No variant holds a credential.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// An outage or throttling, which passes. A change may have been made all the same.
+    #[error("the DNS provider is unavailable: {0}")]
+    Unavailable(String),
+    /// The request was refused whole: the zone is not as it was listed, or a change is invalid.
+    #[error("the DNS provider refused the change: {0}")]
+    Rejected(String),
+    /// The flags or credentials are wrong. The text gives the cause and the remedy.
+    #[error("{0}")]
+    Misconfigured(String),
+}
+
+/// One zone of a DNS service. Every call has a deadline.
+#[async_trait::async_trait]
+pub trait Provider: Send + Sync {
+    /// Every record set in the zone, however many pages that takes. Sets whose names are no [`Name`] are left
+    /// out. The first call finds the zone, or creates it.
+    async fn list(&self) -> Result<Vec<RecordSet>, Error>;
+
+    /// How many of these changes, from the first, fit in one request. At least 1.
+    fn batch_len(&self, changes: &[Change]) -> usize;
+
+    /// Makes all of one batch or none of it. It is [`Error::Rejected`] if a set to remove has other values by
+    /// now, or if a set to add already exists.
+    async fn apply(&self, changes: &[Change]) -> Result<(), Error>;
+
+    /// Tells that the zone now holds all that it should, for a provider that starts empty.
+    fn mark_complete(&self) {}
+}
+
+/// A zone that a cloud account has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostedZone {
+    /// The provider's id for it.
+    pub id: String,
+    /// Its apex.
+    pub name: Name,
+    /// Visible only in private networks.
+    pub is_private: bool,
+}
+
+/// Which hosted zone to use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ZoneChoice {
+    /// Its id, if one was given.
+    pub id: Option<String>,
+    /// Its apex, if that was given.
+    pub name: Option<Name>,
+    /// Our names lie within this, which must lie within the zone.
+    pub suffix: Name,
+}
+
+impl ZoneChoice {
+    /// The one zone that matches. The inner error is the name of a zone that is missing and must be created.
+    pub fn pick(
+        &self,
+        zones: impl IntoIterator<Item = HostedZone>,
+    ) -> Result<Result<HostedZone, Name>, Error> {
+        let matches = |zone: &HostedZone| {
+            self.id.as_ref().is_none_or(|id| zone.id == *id)
+                && self.name.as_ref().is_none_or(|name| zone.name == *name)
+        };
+        let mut candidates: Vec<_> = zones.into_iter().filter(matches).collect();
+        if candidates.len() > 1 {
+            let describe = |zone: &HostedZone| {
+                format!("{} ({})", zone.id, if zone.is_private { "private" } else { "public" })
+            };
+            let listed = candidates.iter().map(describe).collect::<Vec<_>>().join(", ");
+            return Err(Error::Misconfigured(format!(
+                "several DNS zones match; pass --dns-zone-id with one of: {listed}"
+            )));
+        }
+        match (candidates.pop(), &self.id, &self.name) {
+            (Some(zone), ..) if self.suffix.is_within(&zone.name) => Ok(Ok(zone)),
+            (Some(zone), ..) => Err(Error::Misconfigured(format!(
+                "{} is not in the zone {}; change --dns-suffix",
+                self.suffix, zone.name
+            ))),
+            (None, None, Some(name)) => Ok(Err(name.clone())),
+            (None, id, name) => Err(Error::Misconfigured(format!(
+                "there is no DNS zone with the id {}{}; check --dns-zone-id",
+                id.as_deref().unwrap_or_default(),
+                name.as_ref().map(|name| format!(" and the name {name}")).unwrap_or_default(),
+            ))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pick(id: Option<&str>, name: Option<&str>, suffix: &str) -> Result<Result<String, String>, String> {
+        let zone = |(id, name, is_private): (&str, &str, bool)| HostedZone {
+            id: id.into(),
+            name: name.parse().unwrap(),
+            is_private,
+        };
+        let zones =
+            [("Z1", "twin.example", false), ("Z2", "twin.example", true), ("Z3", "only.example", false)]
+                .map(zone);
+        let choice = ZoneChoice {
+            id: id.map(Into::into),
+            name: name.map(|n| n.parse().unwrap()),
+            suffix: suffix.parse().unwrap(),
+        };
+        choice
+            .pick(zones)
+            .map(|found| found.map(|zone| zone.id).map_err(|name| name.to_string()))
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_zone_is_found_by_name_or_id_or_is_missing() {
+        assert_eq!(pick(None, Some("only.example."), "fed.only.example"), Ok(Ok("Z3".into())));
+        assert_eq!(pick(Some("Z2"), Some("twin.example"), "twin.example"), Ok(Ok("Z2".into())));
+        assert_eq!(pick(None, Some("new.example"), "new.example"), Ok(Err("new.example".into())));
+        assert!(
+            pick(None, Some("twin.example"), "twin.example")
+                .unwrap_err()
+                .ends_with("Z1 (public), Z2 (private)")
+        );
+        assert!(
+            pick(Some("Z3"), Some("twin.example"), "twin.example")
+                .unwrap_err()
+                .contains("no DNS zone with the id Z3")
+        );
+        assert!(
+            pick(Some("Z3"), None, "twin.example").unwrap_err().contains("is not in the zone only.example")
+        );
+    }
+}

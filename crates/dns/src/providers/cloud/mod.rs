@@ -1,0 +1,147 @@
+//! What the clouds' providers share: keeping hold of a zone, and cutting changes into batches.
+
+mod request;
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+pub(super) use request::{Failure, causes, pages, root_cause, write};
+
+use crate::{Change, Error, Kind, Name, RecordSet};
+
+/// The description of a zone that we create.
+pub(super) const ZONE_DESCRIPTION: &str = "Created by federate";
+
+/// A record set whose values are spelled and ordered as the service has them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct RawSet {
+    pub name: Name,
+    pub kind: Kind,
+    pub ttl: u32,
+    pub values: Vec<String>,
+}
+
+impl From<&RecordSet> for RawSet {
+    fn from(set: &RecordSet) -> Self {
+        Self { name: set.name.clone(), kind: set.kind, ttl: set.ttl, values: set.written().collect() }
+    }
+}
+
+/// The kind of a listed set, which may use a feature of the service's own.
+pub(super) fn kind(mnemonic: &str, has_features: bool) -> Kind {
+    match Kind::of(mnemonic) {
+        Kind::Other => Kind::Other,
+        _ if has_features => Kind::Special,
+        plain => plain,
+    }
+}
+
+/// One service's requests.
+#[async_trait::async_trait]
+pub(super) trait Api: Send + Sync {
+    /// The id of the chosen zone, which is created if it is missing.
+    async fn find_zone(&self) -> Result<String, Failure>;
+
+    /// Every page of a zone.
+    async fn sets(&self, zone: &str) -> Result<Vec<RawSet>, Failure>;
+
+    /// One atomic request.
+    async fn change(&self, zone: &str, remove: Vec<RawSet>, add: Vec<RawSet>) -> Result<(), Failure>;
+}
+
+/// The chosen zone of a service.
+pub(super) struct Zone<A> {
+    api: A,
+    /// Locked during a search, so that two calls cannot both create the zone.
+    id: tokio::sync::Mutex<Option<String>>,
+    /// Listed sets that are not spelled as we would write them. A removal must quote the service's spelling.
+    spellings: Mutex<BTreeMap<RecordSet, RawSet>>,
+}
+
+impl<A: Api> Zone<A> {
+    pub fn new(api: A) -> Self {
+        Self { api, id: Default::default(), spellings: Default::default() }
+    }
+
+    async fn id(&self) -> Result<String, Error> {
+        let mut id = self.id.lock().await;
+        match &*id {
+            Some(known) => Ok(known.clone()),
+            None => Ok(id.insert(self.api.find_zone().await.map_err(Failure::outside_a_change)?).clone()),
+        }
+    }
+
+    async fn forget(&self, why: &str) -> Error {
+        *self.id.lock().await = None;
+        Error::Unavailable(format!("the zone is gone: {why}"))
+    }
+
+    /// See [`crate::Provider::list`].
+    pub async fn list(&self) -> Result<Vec<RecordSet>, Error> {
+        let mut listed = self.api.sets(&self.id().await?).await;
+        if let Err(Failure::Missing(why)) = &listed {
+            self.forget(why).await;
+            listed = self.api.sets(&self.id().await?).await;
+        }
+        let listed = match listed {
+            Err(Failure::Missing(why)) => return Err(self.forget(&why).await),
+            other => other.map_err(Failure::outside_a_change)?,
+        };
+        let (mut sets, mut spellings) = (Vec::new(), BTreeMap::new());
+        for raw in listed {
+            let set = RecordSet::read(raw.name.clone(), raw.kind, raw.ttl, &raw.values);
+            if raw != RawSet::from(&set) {
+                spellings.insert(set.clone(), raw);
+            }
+            sets.push(set);
+        }
+        *self.spellings.lock() = spellings;
+        Ok(sets)
+    }
+
+    /// See [`crate::Provider::apply`].
+    pub async fn apply(&self, changes: &[Change]) -> Result<(), Error> {
+        let removed = || changes.iter().flat_map(|change| &change.remove);
+        let remove: Vec<_> = removed().map(|set| self.spell(set)).collect();
+        let add: Vec<_> = changes.iter().flat_map(|change| &change.add).map(RawSet::from).collect();
+        if remove.is_empty() && add.is_empty() {
+            return Ok(());
+        }
+        match self.api.change(&self.id().await?, remove, add).await {
+            Ok(()) => {
+                let mut spellings = self.spellings.lock();
+                for set in removed() {
+                    spellings.remove(set);
+                }
+                Ok(())
+            }
+            Err(Failure::Missing(why)) => Err(self.forget(&why).await),
+            Err(Failure::Refused(why) | Failure::Exists(why)) => Err(Error::Rejected(why)),
+            Err(other) => Err(other.outside_a_change()),
+        }
+    }
+
+    fn spell(&self, set: &RecordSet) -> RawSet {
+        self.spellings.lock().get(set).cloned().unwrap_or_else(|| set.into())
+    }
+
+    /// How many changes keep each total within its limit, and at least 1. `cost` is given one change's
+    /// removals and additions as they would be sent.
+    pub fn batch_len<const N: usize>(
+        &self,
+        changes: &[Change],
+        limits: [usize; N],
+        cost: impl Fn(&[RawSet], &[RawSet]) -> [usize; N],
+    ) -> usize {
+        let mut totals = [0; N];
+        let fits = |change: &&Change| {
+            let remove: Vec<_> = change.remove.iter().map(|set| self.spell(set)).collect();
+            let add: Vec<_> = change.add.iter().map(RawSet::from).collect();
+            for (total, cost) in totals.iter_mut().zip(cost(&remove, &add)) {
+                *total += cost;
+            }
+            totals.iter().zip(limits).all(|(total, limit)| *total <= limit)
+        };
+        changes.iter().take_while(fits).count().max(1)
+    }
+}

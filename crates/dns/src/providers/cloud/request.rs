@@ -1,0 +1,123 @@
+//! Deadlines, retries and paging. The SDKs' own retries are off, since they may repeat a write that was made.
+
+use std::{iter, time::Duration};
+
+use tokio::time::{sleep, timeout};
+
+use crate::Error;
+
+/// Retries included. A dead endpoint must be reported within 10 s of starting.
+const READ_DEADLINE: Duration = Duration::from_secs(9);
+/// Retries included. A full batch takes a service far longer than a page.
+const WRITE_DEADLINE: Duration = Duration::from_secs(30);
+/// It doubles each time, so that the pauses between five attempts take 6 s at most.
+const FIRST_PAUSE: Duration = Duration::from_millis(400);
+const ATTEMPTS_WHEN_THROTTLED: u32 = 5;
+/// Enough for a blip. The caller's next pass deals with a longer outage.
+const ATTEMPTS_IN_AN_OUTAGE: u32 = 3;
+/// Far more than any zone needs. It ends a listing whose cursors lead in a circle.
+const MOST_PAGES: usize = 10_000;
+
+/// Why a request failed. No text holds a credential.
+#[derive(Debug)]
+pub(in crate::providers) enum Failure {
+    /// It was turned away for now, and had no effect.
+    Throttled(String),
+    /// It may or may not have had its effect.
+    Outage(String),
+    /// It is invalid, or over a quota.
+    Refused(String),
+    /// What it would create is already there.
+    Exists(String),
+    /// The zone or project that it names is not there.
+    Missing(String),
+    /// Already in its final form.
+    Final(Error),
+}
+
+impl Failure {
+    /// For a request with no records in it, where only the flags can be to blame for a refusal.
+    pub fn outside_a_change(self) -> Error {
+        match self {
+            Self::Throttled(why) | Self::Outage(why) => Error::Unavailable(why),
+            Self::Exists(why) => Error::Unavailable(format!("the new zone is not listed yet: {why}")),
+            Self::Refused(why) | Self::Missing(why) => Error::Misconfigured(format!(
+                "cannot find, create or read the DNS zone: {why}; check the DNS flags and the account's quotas"
+            )),
+            Self::Final(error) => error,
+        }
+    }
+}
+
+/// Makes a request that is safe to repeat.
+async fn read<T, F>(send: impl FnMut() -> F) -> Result<T, Failure>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
+    retry(READ_DEADLINE, ATTEMPTS_IN_AN_OUTAGE, send).await
+}
+
+/// Makes a request that is repeated only if it was throttled. After a lost reply a second one would be refused,
+/// and so report as not made a change that was.
+pub(in crate::providers) async fn write<T, F>(send: impl FnMut() -> F) -> Result<T, Failure>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
+    retry(WRITE_DEADLINE, 1, send).await
+}
+
+async fn retry<T, F>(
+    deadline: Duration,
+    outage_attempts: u32,
+    mut send: impl FnMut() -> F,
+) -> Result<T, Failure>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
+    let attempts = async {
+        let (mut attempt, mut pause) = (1, FIRST_PAUSE);
+        loop {
+            match send().await {
+                Err(Failure::Throttled(_)) if attempt < ATTEMPTS_WHEN_THROTTLED => {}
+                Err(Failure::Outage(_)) if attempt < outage_attempts => {}
+                done => return done,
+            }
+            sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+            (attempt, pause) = (attempt + 1, pause * 2);
+        }
+    };
+    let late = |_| Err(Failure::Outage(format!("no answer within {} s", deadline.as_secs())));
+    timeout(deadline, attempts).await.unwrap_or_else(late)
+}
+
+/// Reads every page. `page` is given a cursor, and returns that page's items and the next cursor.
+pub(in crate::providers) async fn pages<T, C, F>(page: impl Fn(Option<C>) -> F) -> Result<Vec<T>, Failure>
+where
+    C: Clone + PartialEq,
+    F: Future<Output = Result<(Vec<T>, Option<C>), Failure>>,
+{
+    let (mut all, mut cursor) = (Vec::new(), None);
+    for _ in 0..MOST_PAGES {
+        let (items, next) = read(|| page(cursor.clone())).await?;
+        all.extend(items);
+        if next.is_none() {
+            return Ok(all);
+        } else if next == cursor {
+            break;
+        }
+        cursor = next;
+    }
+    Err(Failure::Outage("the pages of a listing do not end".into()))
+}
+
+type Cause = dyn std::error::Error + 'static;
+
+/// An error, and then each of its sources.
+pub(in crate::providers) fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
+    iter::successors(Some(error), |error| error.source())
+}
+
+/// The innermost cause, such as "Connection refused". The outer ones may quote a request.
+pub(in crate::providers) fn root_cause(error: &Cause) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,86 @@
+//! An authoritative DNS server in this process, with its zone in memory.
+
+mod handler;
+mod zone;
+
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use hickory_server::Server;
+use parking_lot::RwLock;
+use tokio::net::{TcpListener, UdpSocket};
+
+use self::{handler::Handler, zone::Zone};
+use crate::{Change, Error, Name, Provider, RecordSet};
+
+/// How long a silent TCP client keeps its connection. RFC 7766 asks for some seconds.
+const TCP_IDLE: Duration = Duration::from_secs(5);
+/// Answers that may wait for one TCP client, which bounds the memory of one that does not read.
+const TCP_BACKLOG: usize = 32;
+/// A port that is free for TCP is seldom taken for UDP, so a few tries are enough.
+const PORT_TRIES: usize = 16;
+
+/// Serves one zone over UDP and TCP until it is dropped. It does no recursion, transfers or updates.
+///
+/// It starts empty, so it answers SERVFAIL until [`Provider::mark_complete`]: resolvers would cache an NXDOMAIN.
+pub struct Embedded {
+    address: SocketAddr,
+    zone: Arc<RwLock<Zone>>,
+    _server: Server<Handler>,
+}
+
+impl Embedded {
+    /// Starts to listen. Port 0 picks one that is free for both protocols. Resolvers may cache a negative answer
+    /// for `negative_ttl` seconds. With no `name_servers`, the zone's NS record is `ns.<zone>`.
+    pub async fn bind(
+        address: SocketAddr,
+        zone: Name,
+        negative_ttl: u32,
+        name_servers: Vec<Name>,
+    ) -> io::Result<Self> {
+        let zone = Zone::new(&zone, negative_ttl, &name_servers).map_err(|error| {
+            io::Error::new(io::ErrorKind::InvalidInput, format!("{zone} cannot be a zone: {error}"))
+        })?;
+        let zone = Arc::new(RwLock::new(zone));
+        let (tcp, udp) = listen(address).await?;
+        let address = tcp.local_addr()?;
+        let mut server = Server::new(Handler(zone.clone()));
+        server.register_socket(udp);
+        server.register_listener(tcp, TCP_IDLE, TCP_BACKLOG);
+        Ok(Self { address, zone, _server: server })
+    }
+
+    /// Where it listens, for both UDP and TCP.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+async fn listen(address: SocketAddr) -> io::Result<(TcpListener, UdpSocket)> {
+    let mut tries = if address.port() == 0 { PORT_TRIES } else { 1 };
+    loop {
+        let tcp = TcpListener::bind(address).await?;
+        match UdpSocket::bind(tcp.local_addr()?).await {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && tries > 1 => tries -= 1,
+            udp => return Ok((tcp, udp?)),
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl Provider for Embedded {
+    async fn list(&self) -> Result<Vec<RecordSet>, Error> {
+        Ok(self.zone.read().list())
+    }
+
+    fn batch_len(&self, changes: &[Change]) -> usize {
+        changes.len().max(1)
+    }
+
+    async fn apply(&self, changes: &[Change]) -> Result<(), Error> {
+        self.zone.write().apply(changes)
+    }
+
+    fn mark_complete(&self) {
+        self.zone.write().is_complete = true;
+    }
+}

@@ -1,0 +1,76 @@
+//! TSIG keys, read from BIND's key files.
+
+use std::fmt;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hickory_proto::rr::{TSigner, rdata::tsig::TsigAlgorithm};
+
+use crate::{Error, providers::wire};
+
+/// How many seconds two clocks may differ by. It is the value that RFC 8945 recommends.
+pub(super) const FUDGE: u16 = 300;
+
+/// A named secret that we share with the server. It never prints the secret.
+#[derive(Clone)]
+pub struct TsigKey(pub(super) TSigner);
+
+impl TsigKey {
+    /// Reads one `key` statement, as `tsig-keygen` writes it. An error quotes nothing of the text, since the
+    /// secret may be anywhere in a damaged file.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let invalid = |why: &str| {
+            Error::Misconfigured(format!(
+                "the TSIG key file {why}; make one with `tsig-keygen -a hmac-sha256 federate`"
+            ))
+        };
+        let tokens = tokens(text).ok_or_else(|| invalid("has a quote or comment that is not closed"))?;
+        let (name, algorithm, secret) = match tokens[..] {
+            ["key", name, "{", "algorithm", algorithm, ";", "secret", secret, ";", "}", ";"]
+            | ["key", name, "{", "secret", secret, ";", "algorithm", algorithm, ";", "}", ";"] => {
+                (name, algorithm, secret)
+            }
+            _ => return Err(invalid(r#"must hold exactly one `key "NAME" { algorithm A; secret "S"; };`"#)),
+        };
+        let name = name.parse().ok().and_then(|name| wire::name(&name).ok());
+        let name = name.ok_or_else(|| invalid("has a key name that is no DNS name"))?;
+        let unsupported = || invalid("has an algorithm other than hmac-sha256, hmac-sha384 and hmac-sha512");
+        let algorithm = match algorithm.to_ascii_lowercase().as_str() {
+            "hmac-sha256" => TsigAlgorithm::HmacSha256,
+            "hmac-sha384" => TsigAlgorithm::HmacSha384,
+            "hmac-sha512" => TsigAlgorithm::HmacSha512,
+            _ => return Err(unsupported()),
+        };
+        let secret = STANDARD.decode(secret.split_whitespace().collect::<String>()).ok();
+        let secret = secret.filter(|secret| !secret.is_empty());
+        let secret = secret.ok_or_else(|| invalid("has a secret that is empty or not base64"))?;
+        TSigner::new(secret, algorithm, name, FUDGE).map(Self).map_err(|_| unsupported())
+    }
+}
+
+impl fmt::Debug for TsigKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TsigKey").field("name", &self.0.signer_name().to_ascii()).finish_non_exhaustive()
+    }
+}
+
+/// Words, quoted strings and punctuation, without the three kinds of comment.
+fn tokens(text: &str) -> Option<Vec<&str>> {
+    const PUNCTUATION: [char; 3] = ['{', '}', ';'];
+    let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
+    while !rest.is_empty() {
+        let (token, after) = if rest.starts_with('#') || rest.starts_with("//") {
+            (None, rest.split_once('\n').map_or("", |(_, after)| after))
+        } else if let Some(comment) = rest.strip_prefix("/*") {
+            (None, comment.split_once("*/")?.1)
+        } else if let Some(quoted) = rest.strip_prefix('"') {
+            quoted.split_once('"').map(|(token, after)| (Some(token), after))?
+        } else {
+            let end = rest.find(|c: char| c.is_whitespace() || c == '"' || PUNCTUATION.contains(&c));
+            let (token, after) = rest.split_at(end.unwrap_or(rest.len()).max(1));
+            (Some(token), after)
+        };
+        tokens.extend(token);
+        rest = after.trim_start();
+    }
+    Some(tokens)
+}

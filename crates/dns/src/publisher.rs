@@ -1,0 +1,209 @@
+//! Takes a provider's zone to an intent, writing only what differs.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{
+    Change, Error, Intent, Name, Provider, RecordSet,
+    diff::{self, Zone},
+};
+
+/// How long a listing is trusted, which bounds how long someone else's edit goes unrepaired.
+const RELIST_AFTER: Duration = Duration::from_secs(60);
+
+/// How far one pass got.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// Names that were changed. Only what the provider confirmed counts.
+    pub changed: usize,
+    /// Wanted names that hold records of others.
+    pub taken: Vec<Name>,
+    /// Names whose change the provider refused, and why.
+    pub rejected: Vec<(Name, String)>,
+    /// What ended the pass early.
+    pub error: Option<Error>,
+}
+
+/// One zone, and what it held when last seen.
+pub struct Publisher {
+    provider: Arc<dyn Provider>,
+    listed: Option<(Zone, Instant)>,
+}
+
+impl Publisher {
+    /// It makes no request yet.
+    pub fn new(provider: Arc<dyn Provider>) -> Self {
+        Self { provider, listed: None }
+    }
+
+    /// Reads the zone now. That finds or creates it, and tries the credentials.
+    pub async fn refresh(&mut self) -> Result<(), Error> {
+        self.listed = Some(self.list().await?);
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<(Zone, Instant), Error> {
+        let mut zone = Zone::new();
+        for set in self.provider.list().await? {
+            zone.entry(set.name.clone()).or_default().push(set);
+        }
+        Ok((zone, Instant::now()))
+    }
+
+    /// One pass. Call it again after an error, and from time to time to repair what others have changed.
+    pub async fn publish(&mut self, intent: &Intent) -> Outcome {
+        let mut outcome = Outcome::default();
+        outcome.error = self.try_publish(intent, &mut outcome).await.err();
+        outcome
+    }
+
+    /// The listing is put back only if nothing failed, since a failed request may have changed the zone.
+    async fn try_publish(&mut self, intent: &Intent, outcome: &mut Outcome) -> Result<(), Error> {
+        if let Some((mut zone, at)) = self.listed.take().filter(|(_, at)| at.elapsed() < RELIST_AFTER) {
+            match self.write(&mut zone, intent, false, outcome).await {
+                Err(Error::Rejected(_)) => {}
+                done => return done.map(|()| self.listed = Some((zone, at))),
+            }
+        }
+        let (mut zone, at) = self.list().await?;
+        self.write(&mut zone, intent, true, outcome).await?;
+        self.listed = Some((zone, at));
+        Ok(())
+    }
+
+    /// Against a fresh listing, a refusal is some change's own fault. The batch is then halved until that
+    /// change is alone, so that it holds up no other.
+    async fn write(
+        &self,
+        zone: &mut Zone,
+        intent: &Intent,
+        is_fresh: bool,
+        outcome: &mut Outcome,
+    ) -> Result<(), Error> {
+        let changes;
+        (changes, outcome.taken) = diff::diff(zone, intent);
+        let (mut rest, mut most) = (&changes[..], usize::MAX);
+        while !rest.is_empty() {
+            let batch = &rest[..self.provider.batch_len(rest).min(most).clamp(1, rest.len())];
+            match (self.provider.apply(batch).await, batch) {
+                (Ok(()), _) => {
+                    batch.iter().for_each(|change| confirm(zone, change));
+                    outcome.changed += batch.len();
+                }
+                (Err(Error::Rejected(why)), [change]) if is_fresh => {
+                    outcome.rejected.push((change.name.clone(), why))
+                }
+                (Err(Error::Rejected(_)), _) if is_fresh => {
+                    most = batch.len() / 2;
+                    continue;
+                }
+                (Err(error), _) => return Err(error),
+            }
+            (rest, most) = (&rest[batch.len()..], most.saturating_mul(2));
+        }
+        self.provider.mark_complete();
+        Ok(())
+    }
+}
+
+fn confirm(zone: &mut Zone, change: &Change) {
+    diff::record(zone, change);
+    let show = |sets: &[RecordSet]| {
+        sets.iter()
+            .filter(|set| set.name == change.name)
+            .map(RecordSet::to_string)
+            .collect::<Vec<_>>()
+            .join("; ")
+    };
+    tracing::info!(name = %change.name, removed = show(&change.remove), added = show(&change.add), "DNS changed");
+}
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::{Answer, Wanted};
+
+    /// Takes four changes a request, refuses any name that begins with `bad`, and can lose its next answer.
+    #[derive(Default)]
+    struct Moody {
+        zone: Mutex<Zone>,
+        loses_answer: Mutex<bool>,
+    }
+
+    #[async_trait::async_trait]
+    impl Provider for Moody {
+        async fn list(&self) -> Result<Vec<RecordSet>, Error> {
+            Ok(self.zone.lock().values().flatten().cloned().collect())
+        }
+
+        fn batch_len(&self, _: &[Change]) -> usize {
+            4
+        }
+
+        async fn apply(&self, changes: &[Change]) -> Result<(), Error> {
+            let mut zone = self.zone.lock();
+            if changes
+                .iter()
+                .any(|change| change.name.as_str().starts_with("bad") || zone.contains_key(&change.name))
+            {
+                return Err(Error::Rejected("no".into()));
+            }
+            changes.iter().for_each(|change| diff::record(&mut zone, change));
+            if std::mem::take(&mut *self.loses_answer.lock()) {
+                Err(Error::Unavailable("lost".into()))
+            } else {
+                Ok(())
+            }
+        }
+    }
+
+    fn intent(names: &[&str]) -> Intent {
+        let wanted = Wanted {
+            object: "o".into(),
+            answer: Answer::Addresses([[192, 0, 2, 1].into()].into()),
+            is_provisional: false,
+        };
+        Intent {
+            federation: "prod".into(),
+            hub: "hub".into(),
+            suffix: "example".parse().unwrap(),
+            ttl: 30,
+            names: names
+                .iter()
+                .map(|name| (format!("{name}.example").parse().unwrap(), wanted.clone()))
+                .collect(),
+            objects: Default::default(),
+            drops_unlisted: true,
+        }
+    }
+
+    #[tokio::test]
+    async fn a_refused_name_holds_up_no_other_and_is_not_counted() {
+        let outcome = Publisher::new(Arc::new(Moody::default()))
+            .publish(&intent(&["a", "b", "bad", "c", "d", "e"]))
+            .await;
+        assert_eq!((outcome.changed, outcome.error), (5, None));
+        assert_eq!(outcome.rejected, [("bad.example".parse().unwrap(), "no".into())]);
+    }
+
+    #[tokio::test]
+    async fn a_lost_answer_or_a_strangers_write_is_found_by_listing() {
+        let provider = Arc::new(Moody { loses_answer: true.into(), ..Moody::default() });
+        let mut publisher = Publisher::new(provider.clone());
+        let lost = publisher.publish(&intent(&["a"])).await;
+        assert_eq!((lost.changed, lost.error.is_some()), (0, true));
+        let next = publisher.publish(&intent(&["a"])).await;
+        assert_eq!((next.changed, next.error), (0, None));
+
+        let name: Name = "b.example".parse().unwrap();
+        provider
+            .zone
+            .lock()
+            .insert(name.clone(), vec![RecordSet::read(name.clone(), crate::Kind::A, 1, ["203.0.113.1"])]);
+        let outcome = publisher.publish(&intent(&["a", "b", "c"])).await;
+        assert_eq!((outcome.changed, outcome.taken), (1, vec![name]));
+    }
+}

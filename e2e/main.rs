@@ -8,6 +8,7 @@ mod bad_input;
 mod brake;
 mod deletion;
 mod deployment;
+mod dns;
 mod failover;
 mod faults;
 mod placement;

@@ -4,7 +4,10 @@
 //! the instruments that scenarios share.
 
 mod cluster;
+mod dns;
 mod failover;
+#[path = "../support/lookup.rs"]
+mod lookup;
 mod observer;
 mod propagation;
 mod rig;
@@ -24,7 +27,7 @@ struct Args {
     /// What to measure.
     #[arg(value_enum, default_values_t = Scenario::value_variants().to_vec())]
     scenarios: Vec<Scenario>,
-    /// How many objects to create, for propagation.
+    /// How many objects to create, for propagation and DNS.
     #[arg(long, default_value_t = 1000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     objects: usize,
     /// How many members to start, for propagation.
@@ -41,6 +44,8 @@ enum Scenario {
     Propagation,
     /// How soon a frozen member's replicas are replaced.
     Failover,
+    /// How soon DNS follows an endpoint, and what it writes at rest.
+    Dns,
 }
 
 #[tokio::main]
@@ -56,6 +61,7 @@ async fn main() -> ExitCode {
 async fn run(args: Args) -> Result<()> {
     for scenario in &args.scenarios {
         match scenario {
+            Scenario::Dns => println!("\n{}", dns::run(args.objects).await?),
             Scenario::Failover => println!("\n{}", failover::run().await?),
             Scenario::Propagation => println!("\n{}", propagation::run(args.objects, args.members).await?),
         }

@@ -55,7 +55,10 @@ impl Observer {
         let (sender, seen) = watch::channel(Seen::default());
         let (client, store) = (cluster.client.clone(), Store::new(query.resource));
         let watch = Watch::of(query, move |_, object| {
-            Some(Sighting { generation: object["metadata"]["generation"].as_i64()?, passes: test(&object) })
+            Some(Sighting {
+                generation: object["metadata"]["generation"].as_i64().unwrap_or(0),
+                passes: test(&object),
+            })
         });
         let task = tokio::spawn(async move {
             let notify = |change: Change<'_, Sighting>| {

@@ -2,7 +2,7 @@
 
 use std::{
     io::Write,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Output, Stdio},
 };
 
@@ -36,14 +36,15 @@ pub fn run_with(command: &mut Command, input: &str) -> Output {
     child.wait_with_output().unwrap()
 }
 
+async fn config(kubeconfig: &Path) -> kube::Config {
+    let read = Kubeconfig::read_from(kubeconfig).unwrap();
+    kube::Config::from_custom_kubeconfig(read, &KubeConfigOptions::default()).await.unwrap()
+}
+
 impl Cluster {
     pub fn new(sandbox: &Sandbox, name: &str, namespace: &str) -> Self {
         let kubeconfig = sandbox.kubeconfig(name);
-        let client = block_on(async {
-            let read = Kubeconfig::read_from(&kubeconfig).unwrap();
-            let config = kube::Config::from_custom_kubeconfig(read, &KubeConfigOptions::default()).await;
-            kube::Client::try_from(config.unwrap()).unwrap()
-        });
+        let client = block_on(async { kube::Client::try_from(config(&kubeconfig).await).unwrap() });
         Self {
             name: name.into(),
             namespace: namespace.into(),
@@ -51,6 +52,11 @@ impl Cluster {
             kubeconfig,
             client,
         }
+    }
+
+    /// A client of the controller's own kind.
+    pub fn untyped_client(&self) -> federate_informer::Client {
+        block_on(async { federate_informer::Client::connect(config(&self.kubeconfig).await).unwrap() })
     }
 
     /// Runs kubectl with these words, and `input` on its standard input.
@@ -92,6 +98,7 @@ impl Cluster {
             "placements" => format!("/apis/federate.dev/v1alpha1/namespaces/{namespace}/{object}"),
             "tombstones" => format!("/apis/federate.dev/v1alpha1/namespaces/federate-system/{object}"),
             "deployments" | "replicasets" => format!("/apis/apps/v1/namespaces/{namespace}/{object}"),
+            "ingresses" => format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/{object}"),
             "endpointslices" => format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/{object}"),
             _ => format!("/api/v1/namespaces/{namespace}/{object}"),
         }

@@ -1,6 +1,7 @@
 //! What the tests are written with.
 
 mod cluster;
+pub mod lookup;
 pub mod objects;
 pub mod sandbox;
 mod scenario;

@@ -24,6 +24,13 @@ pub const PROBLEM: &str = "federate.dev/problem";
 pub const APPROVED: &str = "federate.dev/approved";
 /// Annotation on a Namespace: the [`Mode`](crate::Mode) of its objects that have no policy.
 pub const DEFAULT_PLACEMENT: &str = "federate.dev/default-placement";
+/// Annotation on a Service: further DNS names for it, joined by commas.
+pub const HOSTNAME: &str = "federate.dev/hostname";
+/// Annotation on a Namespace: the host names that its objects may claim, joined by commas. `*.NAME` allows
+/// everything below NAME.
+pub const ALLOWED_HOSTNAMES: &str = "federate.dev/allowed-hostnames";
+/// Annotation on an Ingress: `"true"` or `"false"`, whether its members share one global load balancer.
+pub const GLOBAL_INGRESS: &str = "federate.dev/global-ingress";
 /// Annotation on a Cluster: `unjoin` is under way, and the controller must leave the member alone.
 pub const LEAVING: &str = "federate.dev/leaving";
 

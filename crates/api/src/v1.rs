@@ -1,4 +1,4 @@
-//! Federation v1's annotations, read as the policy that they amount to.
+//! Federation v1's annotations, and the policy that those for placement amount to.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +16,15 @@ pub const CLUSTER_SELECTOR: &str = "federation.alpha.kubernetes.io/cluster-selec
 pub const DEPLOYMENT_PREFERENCES: &str = "federation.kubernetes.io/deployment-preferences";
 /// A ReplicaSet's replica preferences.
 pub const REPLICA_SET_PREFERENCES: &str = "federation.kubernetes.io/replica-set-preferences";
+
+/// On a global Ingress: the member that makes the load balancer.
+pub const FIRST_CLUSTER: &str = "ingress.federation.kubernetes.io/first-cluster";
+/// On a global Ingress: the cloud's name for the address that all members share.
+pub const GLOBAL_STATIC_IP: &str = "kubernetes.io/ingress.global-static-ip-name";
+/// On a member's Ingress: the cloud's name for the address that its controller has reserved.
+pub const STATIC_IP: &str = "ingress.kubernetes.io/static-ip";
+/// On a Cluster: the UID that its member's ingress controller should use.
+pub const INGRESS_UID: &str = "kubernetes.io/ingress.uid";
 
 /// An annotation that cannot be followed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -22,18 +22,26 @@ pub struct Caches {
 }
 
 impl Caches {
-    pub fn new(environment: Environment, identity: &Identity, settings: Settings) -> Self {
+    /// Members' endpoints are watched only `with_endpoints`.
+    pub fn new(
+        environment: Environment,
+        identity: &Identity,
+        settings: Settings,
+        with_endpoints: bool,
+    ) -> Self {
         let federation = &identity.federation;
         let hub = Arc::new(Hub::new(environment.hub, federation));
         let waker = Arc::new(Waker::new(hub.clone()));
         let status_changed = Arc::new(Notify::new());
 
-        let watches = kinds::ALL.iter().map(|&kind| {
-            let ours =
-                Query { labels: Some(format!("{MANAGED_BY}={federation}")), ..Query::all(kind.resource()) };
+        let labelled =
+            |resource| Query { labels: Some(format!("{MANAGED_BY}={federation}")), ..Query::all(resource) };
+        let copies = kinds::ALL.iter().map(|&kind| {
             let federation = federation.clone();
-            Watch::of(ours, move |_, object| Copy::read(kind, object, &federation))
+            Watch::of(labelled(kind.resource()), move |_, object| Copy::read(kind, object, &federation))
         });
+        let endpoints = Watch::of(labelled(kinds::ENDPOINT_SLICE), |_, slice| Copy::read_slice(&slice));
+        let watches = copies.chain(with_endpoints.then_some(endpoints));
         let fleet = Fleet::new(watches.collect(), settings.timing, {
             let (waker, status_changed) = (waker.clone(), status_changed.clone());
             move |_, event| {

@@ -19,6 +19,7 @@ use crate::{
     install::{self, Identity},
     metrics::Metrics,
     status,
+    traffic::{Dns, Traffic, ingress_uid},
 };
 
 /// The wall clock. Durations are measured on tokio's clock.
@@ -45,6 +46,8 @@ pub struct Environment {
     pub connector: Arc<dyn Connector>,
     /// The time.
     pub clock: Arc<dyn Clock>,
+    /// The DNS zone, if there is one.
+    pub dns: Option<Dns>,
 }
 
 struct Real;
@@ -66,9 +69,9 @@ impl Connector for Real {
 }
 
 impl Environment {
-    /// Real members and real time.
+    /// Real members, real time, and no DNS.
     pub fn real(hub: Client) -> Self {
-        Self { hub, connector: Arc::new(Real), clock: Arc::new(Real) }
+        Self { hub, connector: Arc::new(Real), clock: Arc::new(Real), dns: None }
     }
 }
 
@@ -78,6 +81,7 @@ pub struct Controller {
     caches: Caches,
     engine: Arc<Engine>,
     metrics: Arc<Metrics>,
+    dns: parking_lot::Mutex<Option<Dns>>,
     started: AtomicBool,
 }
 
@@ -85,12 +89,16 @@ impl Controller {
     /// Checks the hub and installs what the controller needs there. `name` is the federation's; the first
     /// start stores it, or makes one up.
     pub async fn install(
-        environment: Environment,
+        mut environment: Environment,
         name: Option<&str>,
         settings: Settings,
     ) -> Result<Self, StartError> {
         let identity = install::prepare(&environment.hub, name, &settings).await?;
-        let caches = Caches::new(environment, &identity, settings);
+        let dns = environment.dns.take();
+        let caches = Caches::new(environment, &identity, settings, dns.is_some());
+        if dns.is_some() {
+            caches.view.routed.expect();
+        }
         let metrics = Arc::new(Metrics::new()?);
         let engine = Engine::new(
             identity.federation.clone(),
@@ -98,7 +106,14 @@ impl Controller {
             caches.waker.clone(),
             metrics.clone(),
         );
-        Ok(Self { identity, caches, engine: Arc::new(engine), metrics, started: AtomicBool::new(false) })
+        Ok(Self {
+            identity,
+            caches,
+            engine: Arc::new(engine),
+            metrics,
+            dns: dns.into(),
+            started: AtomicBool::new(false),
+        })
     }
 
     /// The federation's name.
@@ -119,16 +134,35 @@ impl Controller {
         self.metrics.render(self.caches.waker.queue.len(), ready)
     }
 
-    /// Runs until dropped, which is safe at any moment.
+    /// Runs until dropped, which is safe at any moment. Call it once.
     pub async fn run(&self) -> Infallible {
         let Caches { view, roster, status_changed, .. } = &self.caches;
         let work = async {
             // With no members yet, a deletion would look finished.
             roster.loaded().await;
             self.started.store(true, Ordering::Relaxed);
-            tokio::join!(self.engine.clone().run(), status::publish(view, status_changed)).0
+            tokio::join!(
+                self.engine.clone().run(),
+                status::publish(view, status_changed),
+                ingress_uid::keep_in_step(view),
+                self.publish_dns()
+            )
+            .0
         };
         let maintenance = install::maintain(&view.hub.client, &self.identity.federation, &view.settings);
         tokio::join!(self.caches.run(), maintenance, work).0
+    }
+
+    async fn publish_dns(&self) {
+        let Some(dns) = self.dns.lock().take() else { return };
+        let (view, changed) = (&*self.caches.view, &self.caches.waker.anything);
+        let traffic = Traffic {
+            view,
+            changed,
+            identity: &self.identity,
+            reporter: &self.engine.reporter,
+            metrics: &self.metrics,
+        };
+        match traffic.run(dns).await {}
     }
 }

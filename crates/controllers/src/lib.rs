@@ -20,9 +20,11 @@ mod policy;
 mod settings;
 mod status;
 pub mod survey;
+mod traffic;
 mod view;
 
 pub use controller::{Clock, Connector, Controller, Environment};
 pub use error::CommandError;
 pub use install::Error as StartError;
 pub use settings::{DefaultDeletion, Settings};
+pub use traffic::Dns;

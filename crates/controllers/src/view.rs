@@ -15,6 +15,7 @@ use crate::{
     model::{Copy, HubObject},
     plan::{Activity, Gate, MemberView, Outcome, Problem, Snapshot},
     policy::{Decision, Proposal, Review, Rules, Site, Subject, propose},
+    traffic::Routed,
 };
 
 /// The rules and the members at one moment. A plan and the review that it relies on must share one.
@@ -32,12 +33,13 @@ pub struct View {
     pub clock: Arc<dyn Clock>,
     pub hub: Arc<Hub>,
     pub fleet: Fleet<Copy>,
+    pub routed: Routed,
     edition: Mutex<Option<Arc<Edition>>>,
 }
 
 impl View {
     pub fn new(settings: Settings, clock: Arc<dyn Clock>, hub: Arc<Hub>, fleet: Fleet<Copy>) -> Self {
-        Self { settings, clock, hub, fleet, edition: Mutex::default() }
+        Self { settings, clock, hub, fleet, routed: Routed::default(), edition: Mutex::default() }
     }
 
     pub fn edition(&self) -> Arc<Edition> {
@@ -153,6 +155,7 @@ impl View {
             site: site.clone(),
             outage,
             is_in_use: in_use.contains(&**member.name()),
+            is_routed: self.routed.leads_to(key, member.name()),
             ..member_view(member, key, kind, &activity)
         });
         Snapshot {
@@ -160,6 +163,7 @@ impl View {
             kind,
             settings: self.settings,
             now: self.clock.now(),
+            random: rand::random::<u32>() as usize,
             decision: subject.map(|subject| self.decide(subject, &edition)),
             neighbours: subject.map(|subject| self.neighbours(subject, kind)).unwrap_or_default(),
             members: members.collect(),
@@ -257,6 +261,7 @@ fn member_view(
         problem,
         namespace: key.parent().map_or(Gate::Open, gate),
         is_in_use: false,
+        is_routed: false,
         activity: own,
     }
 }

@@ -1,6 +1,7 @@
 //! The `federate` command.
 
 mod approve;
+mod dns;
 mod drain;
 mod kubeconfig;
 mod manifests;
@@ -35,7 +36,8 @@ enum Command {
     /// Stop the sandbox, or one of its members. Data stays.
     Down(sandbox::DownArgs),
     /// Run the controller against a hub.
-    Run(run::Args),
+    #[command(args_override_self = true)]
+    Run(Box<run::Args>),
     /// Add a cluster to the federation.
     Join(membership::JoinArgs),
     /// Take a member out of the federation. Its workloads stay unless purged.
@@ -67,7 +69,7 @@ async fn main() -> ExitCode {
     let result = match command {
         Command::Up(args) => sandbox::up(args).await,
         Command::Down(args) => sandbox::down(args).await,
-        Command::Run(args) => run::run(&hub, args).await,
+        Command::Run(args) => run::run(&hub, *args).await,
         Command::Join(args) => membership::join(&hub, args).await,
         Command::Unjoin(args) => membership::unjoin(&hub, args).await,
         Command::Plan(args) => plan::plan(&hub, args).await,

@@ -43,6 +43,8 @@ pub struct Args {
     /// The most copies that one policy or label edit may remove without `federate approve`.
     #[arg(long, default_value_t = 20, value_name = "N")]
     max_removals: usize,
+    #[command(flatten)]
+    dns: crate::dns::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -60,6 +62,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
+    let zone = args.dns.check()?;
     let listener = TcpListener::bind(args.listen).await.map_err(|error| {
         anyhow!("cannot listen on {} ({error}); choose another address with --listen", args.listen)
     })?;
@@ -75,7 +78,10 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
         unschedulable_after: args.unschedulable_after,
         max_removals: args.max_removals,
     };
-    let environment = Environment::real(hub.connect().await?);
+    let mut environment = Environment::real(hub.connect().await?);
+    if let Some(zone) = zone {
+        environment.dns = Some(args.dns.open(zone, &environment.hub).await?);
+    }
     let controller =
         Arc::new(Controller::install(environment, args.federation_name.as_deref(), settings).await?);
     tracing::info!(federation = controller.federation(), listen = %listener.local_addr()?, "running");

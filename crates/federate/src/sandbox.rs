@@ -82,7 +82,7 @@ pub async fn up(args: UpArgs) -> anyhow::Result<()> {
         }
         result => result?,
     };
-    say(next_steps(&sandbox, &args.dir, args.detach));
+    say(next_steps(&sandbox, &args.dir, args.detach).await);
     if args.detach {
         return Ok(());
     }
@@ -132,13 +132,16 @@ fn say_stopped(dir: &Path) {
     say(format!("The sandbox is stopped; `federate up{}` resumes it with its data.", dir_flag(dir)));
 }
 
-fn next_steps(sandbox: &Sandbox, dir: &Path, detached: bool) -> String {
+async fn next_steps(sandbox: &Sandbox, dir: &Path, detached: bool) -> String {
     let kubectl = sandbox.kubectl();
     let deploy = if Path::new(EXAMPLE).exists() {
         format!("apply -f {EXAMPLE}")
     } else {
-        "create deployment hello --image=nginx --replicas=6".to_owned()
+        "create deployment hello --image=nginx --replicas=6\n  kubectl expose deployment hello --port=80 --type=LoadBalancer".to_owned()
     };
+    let port = sandbox.dns_address().port();
+    let name = sandbox.dns_name("hello", "default").await;
+    let dig = name.map(|name| format!("\n  dig @127.0.0.1 -p {port} +short {name}")).unwrap_or_default();
     let down = format!("`federate down{}`", dir_flag(dir));
     let (place, stop) =
         if detached { ("", down) } else { (" in another terminal", format!("Ctrl-C or {down}")) };
@@ -151,7 +154,7 @@ The sandbox is ready. Try this{place}:
   kubectl get clusters
   kubectl {deploy}
   kubectl rollout status deployment/hello
-  kubectl --kubeconfig {member} get pods
+  kubectl --kubeconfig {member} get pods{dig}
 
 Its nodes are simulated, so no container really runs. Logs are in {logs}.
 Stop it with {stop}.",

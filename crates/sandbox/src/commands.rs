@@ -14,6 +14,8 @@ use crate::state::{Cluster, HUB, State};
 
 pub(crate) const ETCD: &str = "etcd";
 pub(crate) const CONTROLLER: &str = "controller";
+/// Reserved for testing, so it is nobody's.
+const DNS_ZONE: &str = "federate.test";
 pub(crate) const API_SERVER: &str = "apiserver";
 
 const AUDIT_POLICY: &str = "audit-policy.json";
@@ -184,9 +186,19 @@ impl Commands<'_> {
             path_flag("kubeconfig", self.layout.kubeconfig(HUB)),
             format!("--listen=127.0.0.1:{port}"),
         ];
+        let mut ports = vec![port];
+        if let Some(suffix) = embedded_dns_suffix(extra_args) {
+            let port = self.state.dns_port;
+            args.extend([
+                "--dns-provider=embedded".into(),
+                format!("--dns-zone-name={suffix}"),
+                format!("--dns-listen=127.0.0.1:{port}"),
+            ]);
+            ports.push(port);
+        }
         args.extend_from_slice(extra_args);
         let program = self.state.federate.clone();
-        Launch { daemon: Daemon::new(self.layout, CONTROLLER), program, args, ports: vec![port] }
+        Launch { daemon: Daemon::new(self.layout, CONTROLLER), program, args, ports }
     }
 
     /// A daemon that talks to its cluster and listens nowhere.
@@ -212,4 +224,16 @@ fn path_flag(name: &str, path: PathBuf) -> String {
 
 fn url(port: u16) -> String {
     format!("https://127.0.0.1:{port}")
+}
+
+/// The suffix that the sandbox's own DNS server answers for; `None` if these flags choose a provider or an
+/// address themselves.
+pub(crate) fn embedded_dns_suffix(controller_args: &[String]) -> Option<&str> {
+    let value = |flag: &str| {
+        let words = controller_args.iter().flat_map(|arg| arg.splitn(2, '='));
+        words.skip_while(|word| *word != flag).nth(1)
+    };
+    let is_ours = value("--dns-provider").is_none_or(|provider| provider == "embedded")
+        && value("--dns-listen").is_none();
+    is_ours.then(|| value("--dns-suffix").or(value("--dns-zone-name")).unwrap_or(DNS_ZONE))
 }

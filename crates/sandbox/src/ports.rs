@@ -25,6 +25,11 @@ impl Picker {
         self.taken.extend(ports);
     }
 
+    /// Gives up the stand-in for a port, for a server that binds UDP too.
+    pub fn release(&mut self, port: u16) {
+        self.claims.retain(|claim| claim.local_addr().is_ok_and(|address| address.port() != port));
+    }
+
     pub fn pick(&mut self) -> Result<u16> {
         let ephemeral = ephemeral_range();
         for attempt in 0..ATTEMPTS {

@@ -72,6 +72,22 @@ impl Sandbox {
         (Ipv4Addr::LOCALHOST, self.state.controller_port).into()
     }
 
+    /// Where the embedded DNS server listens, unless the controller's flags choose otherwise.
+    pub fn dns_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.state.dns_port).into()
+    }
+
+    /// The global DNS name of a Service, if the embedded server answers for it.
+    pub async fn dns_name(&self, service: &str, namespace: &str) -> Option<String> {
+        let suffix = crate::commands::embedded_dns_suffix(&self.state.controller_args)?;
+        let hub = start::admin(&self.layout, &self.state.hub).await.ok()?;
+        let stored = kube::Api::<k8s_openapi::api::core::v1::ConfigMap>::namespaced(hub, "federate-system")
+            .get("federation")
+            .await
+            .ok()?;
+        Some(format!("{service}.{namespace}.{}.svc.{suffix}", stored.data?.get("name")?))
+    }
+
     /// The controller's process id, while it runs.
     pub fn controller_pid(&self) -> Option<u32> {
         self.controller().pid()

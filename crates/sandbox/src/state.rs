@@ -26,6 +26,7 @@ pub(crate) struct State {
     pub etcd_port: u16,
     pub etcd_peer_port: u16,
     pub controller_port: u16,
+    pub dns_port: u16,
     /// The extra flags with which the controller last became ready.
     pub controller_args: Vec<String>,
     pub hub: Cluster,
@@ -93,7 +94,7 @@ impl State {
     }
 
     pub fn ports(&self) -> Vec<u16> {
-        let shared = [self.etcd_port, self.etcd_peer_port, self.controller_port];
+        let shared = [self.etcd_port, self.etcd_peer_port, self.controller_port, self.dns_port];
         self.clusters().map(|cluster| cluster.port).chain(shared).collect()
     }
 

@@ -97,7 +97,7 @@ impl Sandbox {
         let mut state = prepare(&layout, options, binaries, &mut ports)?;
         let undo = Undo::new(&layout);
         let result = tokio::select! {
-            result = start_all(&layout, &mut state, options) => result,
+            result = start_all(&layout, &mut state, options, &mut ports) => result,
             () = interrupt => Err(Error::Interrupted),
             () = stop_requested(&layout) => Err(Error::Interrupted),
         };
@@ -122,6 +122,7 @@ fn prepare(layout: &Layout, options: &Options, binaries: Binaries, ports: &mut P
             etcd_port: ports.pick()?,
             etcd_peer_port: ports.pick()?,
             controller_port: ports.pick()?,
+            dns_port: ports.pick()?,
             controller_args: Vec::new(),
             hub: Cluster::new(0, ports.pick()?),
             members: Vec::new(),
@@ -157,7 +158,7 @@ async fn stop_requested(layout: &Layout) {
     }
 }
 
-async fn start_all(layout: &Layout, state: &mut State, options: &Options) -> Result<()> {
+async fn start_all(layout: &Layout, state: &mut State, options: &Options, ports: &mut Picker) -> Result<()> {
     let commands = Commands { layout, state };
     let args = options.controller_args.as_ref().unwrap_or(&state.controller_args).clone();
     let servers = state.clusters().map(|cluster| commands.api_server(cluster));
@@ -171,6 +172,7 @@ async fn start_all(layout: &Layout, state: &mut State, options: &Options) -> Res
     try_join_all(state.clusters().map(|cluster| start::cluster(commands, cluster))).await?;
 
     (options.progress)(format!("Starting the controller {}", args.join(" ")).trim_end());
+    ports.release(state.dns_port);
     start::controller(commands, &args).await?;
     state.controller_args = args;
     state.save(layout)?;

@@ -1,12 +1,13 @@
 //! Carries out a plan: hands members' actions to their lanes, and writes to the hub.
 
-use federate_api::{Tombstone, TombstoneSpec, keys};
+use federate_api::{Tombstone, TombstoneSpec, keys, v1};
 use federate_informer::{Error, Key, Verb};
 use serde_json::json;
 
 use super::Engine;
 use crate::{
     hub::{Grave, status_patch},
+    model::Global,
     plan::{Action, HubWrite, Notice, Plan, Report, Snapshot},
 };
 
@@ -84,6 +85,17 @@ impl Engine {
                 self.write_object(key, Verb::Merge(&json!({"metadata": metadata}))).await?;
                 self.waker.wake(key);
                 self.waker.wake_neighbours(key, old.as_deref(), self.view.hub.object(key).as_deref());
+            }
+            HubWrite::Handshake(Global { first, address }) => {
+                let annotations = json!({v1::FIRST_CLUSTER: first, v1::GLOBAL_STATIC_IP: address});
+                self.write_object(
+                    key,
+                    Verb::Merge(
+                        &json!({"metadata": {"resourceVersion": version, "annotations": annotations}}),
+                    ),
+                )
+                .await?;
+                self.waker.wake(key);
             }
             HubWrite::Finalize { finalizers } => {
                 let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});

@@ -17,7 +17,7 @@ use federate_deliverer::Backoff;
 use federate_informer::{Error, Key};
 use futures::future::select_all;
 use lane::Lanes;
-use report::Reporter;
+pub use report::Reporter;
 use tokio::task::JoinSet;
 pub use wake::Waker;
 use write::Writer;
@@ -32,7 +32,7 @@ const SWEEP_PERIOD: Duration = Duration::from_secs(30);
 pub struct Engine {
     view: Arc<View>,
     waker: Arc<Waker>,
-    reporter: Arc<Reporter>,
+    pub reporter: Arc<Reporter>,
     lanes: Lanes,
 }
 

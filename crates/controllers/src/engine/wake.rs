@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use crate::{
     hub::{Grave, Hub},
-    kinds::{Kind, Service},
+    kinds::{ENDPOINT_SLICE, Kind, Service},
     model::{Copy, HubObject},
     policy::{Policy, Site},
 };
@@ -25,15 +25,18 @@ pub struct Waker {
     pub hub: Arc<Hub>,
     pub queue: Deliverer<Key>,
     everything: Notify,
+    /// Signals any change at all, for DNS.
+    pub anything: Arc<Notify>,
 }
 
 impl Waker {
     pub fn new(hub: Arc<Hub>) -> Self {
-        Self { hub, queue: Deliverer::new(), everything: Notify::new() }
+        Self { hub, queue: Deliverer::new(), everything: Notify::new(), anything: Arc::default() }
     }
 
     /// Wakes an object, and what is in it if it is a Namespace.
     pub fn wake(&self, key: &Key) {
+        self.anything.notify_one();
         self.queue.deliver(key.clone());
         if key.is_namespace() {
             for (inside, _) in self.hub.objects.iter().flat_map(|cache| cache.within(&key.name)) {
@@ -44,6 +47,7 @@ impl Waker {
 
     pub fn wake_everything(&self) {
         self.everything.notify_one();
+        self.anything.notify_one();
     }
 
     pub fn on_object(&self, change: Change<'_, HubObject>) {
@@ -114,7 +118,9 @@ impl Waker {
 
     pub fn on_member(&self, event: &Event<'_, Copy>) {
         let gist = |copy: &Copy| (copy.digest, copy.replicas, copy.terminating);
+        self.anything.notify_one();
         match event {
+            Event::Store(resource, _) if *resource == ENDPOINT_SLICE => {}
             Event::Store(_, Change::Object { key, old, new }) if old.map(gist) == new.map(gist) => {
                 self.queue.deliver_after((*key).clone(), STATUS_DELAY);
             }

@@ -1,7 +1,9 @@
 //! What is special to each federated kind. Everything else is the engine's.
 
+mod balancer;
 mod config_map;
 mod deployment;
+mod ingress;
 pub mod namespace;
 mod pod_template;
 mod replica_set;
@@ -12,16 +14,22 @@ mod workload;
 pub use config_map::ConfigMap;
 pub use deployment::Deployment;
 use federate_informer::{Error, Key, Resource};
+pub use ingress::Ingress;
 pub use namespace::Namespace;
 pub use replica_set::ReplicaSet;
 pub use secret::Secret;
 use serde_json::Value;
 pub use service::Service;
 
-use crate::plan::Progress;
+use crate::{model::Front, plan::Progress};
+
+/// Watched in members for DNS, and never propagated.
+pub const ENDPOINT_SLICE: &Resource =
+    &Resource::new("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
 
 /// Every federated kind.
-pub const ALL: &[&dyn Kind] = &[&Namespace, &Secret, &ConfigMap, &Deployment, &ReplicaSet, &Service];
+pub const ALL: &[&dyn Kind] =
+    &[&Namespace, &Secret, &ConfigMap, &Deployment, &ReplicaSet, &Service, &Ingress];
 
 /// The federated kind of this group and name.
 pub fn find(group: &str, kind: &str) -> Option<&'static dyn Kind> {
@@ -68,6 +76,16 @@ pub trait Kind: Sync {
     /// An object without which a member would delete this copy again.
     fn prerequisite(&self, _key: &Key, _copy: &Value) -> Option<Key> {
         None
+    }
+
+    /// What it asks of DNS, if it has a load balancer.
+    fn front(&self, _object: &Value) -> Option<Front> {
+        None
+    }
+
+    /// Whether we write its status.
+    fn has_status(&self) -> bool {
+        self.is_workload()
     }
 
     /// The status that the hub object should have, given the one that it has.

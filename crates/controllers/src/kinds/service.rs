@@ -1,10 +1,17 @@
 //! Services. Each member allocates its own addresses and ports.
 
+use federate_api::keys::HOSTNAME;
 use federate_informer::{Key, Resource};
 use serde_json::Value;
 
-use super::Kind;
-use crate::model::{items, owned_fields, remove};
+use super::{Kind, balancer};
+use crate::{
+    model::{Front, items, owned_fields, remove, text},
+    plan::Progress,
+};
+
+/// Keeps one annotation from filling a zone.
+const MOST_HOSTNAMES: usize = 100;
 
 pub struct Service;
 
@@ -19,6 +26,27 @@ impl Kind for Service {
 
     fn pod_labels<'a>(&self, object: &'a Value) -> &'a Value {
         &object["spec"]["selector"]
+    }
+
+    fn front(&self, object: &Value) -> Option<Front> {
+        let hostnames = text(&object["metadata"]["annotations"][HOSTNAME])
+            .split(',')
+            .map(str::trim)
+            .filter(|name| !name.is_empty());
+        (object["spec"]["type"] == "LoadBalancer").then(|| Front {
+            has_standard_names: true,
+            hostnames: hostnames.take(MOST_HOSTNAMES).map(str::to_owned).collect(),
+            backends: vec![text(&object["metadata"]["name"]).to_owned()],
+            global: None,
+        })
+    }
+
+    fn has_status(&self) -> bool {
+        true
+    }
+
+    fn status(&self, progress: &Progress<'_>, old: &Value) -> Option<Value> {
+        Some(balancer::status(progress, old, true))
     }
 
     fn prepare(&self, object: &mut Value) {

@@ -5,7 +5,9 @@ use federate_informer::version_of;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Digest, count, digest::drop_others_fields, items, owned_fields, remove, text, time};
+use super::{
+    Digest, Entry, Exposure, count, digest::drop_others_fields, items, owned_fields, remove, text, time,
+};
 use crate::kinds::Kind;
 
 /// A copy that is ours.
@@ -20,6 +22,7 @@ pub struct Copy {
     /// A workload's `spec.replicas`.
     pub replicas: Option<u32>,
     pub rollout: Rollout,
+    pub exposure: Option<Box<Exposure>>,
 }
 
 /// A workload's status in one member.
@@ -78,6 +81,7 @@ impl Copy {
             terminating: metadata["deletionTimestamp"].is_string(),
             replicas: count(&object["spec"]["replicas"]).filter(|_| kind.is_workload()),
             rollout: if kind.is_workload() { Rollout::read(&object) } else { Rollout::default() },
+            exposure: Exposure::of_balancer(&object).map(Box::new),
             digest: {
                 let mut ours = owned_fields(object, &fields);
                 items(&managers)
@@ -89,6 +93,36 @@ impl Copy {
                 Digest::of(&ours)
             },
         })
+    }
+
+    /// Summarises an EndpointSlice, which is not ours but inherits its Service's label.
+    pub fn read_slice(slice: &Value) -> Option<Self> {
+        Some(Self {
+            uid: Box::default(),
+            version: version_of(slice).ok()?,
+            created: Timestamp::UNIX_EPOCH,
+            terminating: false,
+            digest: Digest::of(&Value::Null),
+            replicas: None,
+            rollout: Rollout::default(),
+            exposure: Some(Box::new(Exposure::of_slice(slice)?)),
+        })
+    }
+
+    /// Its load balancer's entries.
+    pub fn balancer(&self) -> &[Entry] {
+        match self.exposure.as_deref() {
+            Some(Exposure::Balancer { entries, .. }) => entries,
+            _ => &[],
+        }
+    }
+
+    /// The cloud's name for its load balancer's address.
+    pub fn address_name(&self) -> Option<&str> {
+        match self.exposure.as_deref()? {
+            Exposure::Balancer { address_name, .. } => address_name.as_deref(),
+            Exposure::Endpoints { .. } => None,
+        }
     }
 }
 

@@ -2,11 +2,13 @@
 
 mod copy;
 mod digest;
+mod exposure;
 mod manifest;
 mod object;
 
 pub use copy::{Copy, Rollout, is_ours};
 pub use digest::{Digest, owned_fields};
+pub use exposure::{Entry, Exposure, Front, Global};
 pub use manifest::Manifest;
 pub use object::HubObject;
 use serde_json::Value;

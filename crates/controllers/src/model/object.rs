@@ -11,7 +11,7 @@ use federate_informer::{Key, version_of};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Manifest, count, items, text, time};
+use super::{Front, Manifest, count, items, text, time};
 use crate::{kinds::Kind, policy::Policy};
 
 /// A hub object of a federated kind.
@@ -20,6 +20,7 @@ pub struct HubObject {
     pub uid: String,
     pub version: u64,
     pub generation: i64,
+    pub created: Option<Timestamp>,
     pub deleted_at: Option<Timestamp>,
     pub finalizers: Vec<String>,
     pub has_owners: bool,
@@ -39,7 +40,10 @@ pub struct HubObject {
     pub annotated: Option<Result<Arc<Policy>, v1::Malformed>>,
     /// See [`keys::APPROVED`].
     pub approved: Option<Names>,
-    /// A workload's status, as JSON text.
+    pub front: Option<Box<Front>>,
+    /// A Namespace's annotation, unparsed.
+    pub allowed_hostnames: Option<String>,
+    /// As JSON text, for a kind whose status we write.
     pub status: Box<str>,
     /// What we last annotated as its problem.
     pub problem: Option<String>,
@@ -69,6 +73,7 @@ impl HubObject {
             uid: metadata["uid"].as_str()?.to_owned(),
             version: version_of(&object).ok()?,
             generation: metadata["generation"].as_i64().unwrap_or(0),
+            created: time(&metadata["creationTimestamp"]),
             deleted_at: time(&metadata["deletionTimestamp"]),
             finalizers: items(&metadata["finalizers"]).iter().map(|name| text(name).to_owned()).collect(),
             has_owners: !items(&metadata["ownerReferences"]).is_empty(),
@@ -87,7 +92,9 @@ impl HubObject {
             )
             .map(|spec| spec.map(|spec| Arc::new(Policy::annotated(spec)))),
             approved: annotation(keys::APPROVED).map(|names| names.split(',').map(str::to_owned).collect()),
-            status: if kind.is_workload() { object["status"].to_string().into() } else { Box::default() },
+            front: kind.front(&object).map(Box::new),
+            allowed_hostnames: annotation(keys::ALLOWED_HOSTNAMES).map(str::to_owned),
+            status: if kind.has_status() { object["status"].to_string().into() } else { Box::default() },
             problem: annotation(keys::PROBLEM).map(str::to_owned),
             default_placement: annotation(keys::DEFAULT_PLACEMENT).map(str::to_owned),
             emptied: items(&object["spec"]["finalizers"]).is_empty(),

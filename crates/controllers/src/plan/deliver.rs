@@ -7,8 +7,9 @@ use federate_informer::Observed;
 use jiff::Timestamp;
 
 use super::{
-    Action, Gate, HubWrite, MemberView, Notice, Outcome, Plan, Problem, Report, Snapshot, capacity, notice,
-    remove,
+    Action, Gate, HubWrite, MemberView, Notice, Outcome, Plan, Problem, Report, Snapshot, capacity,
+    handshake::{self, Handshake},
+    notice, remove,
 };
 use crate::{
     model::{Copy, Digest, HubObject, Manifest, count},
@@ -39,6 +40,9 @@ pub struct Part<'a> {
     pub surplus: u32,
     pub state: State,
     pub copy: Option<&'a Copy>,
+    /// The copy as last seen, even if that is not current.
+    pub last_known: Option<&'a Copy>,
+    pub is_unsynced: bool,
 }
 
 /// What a hub status is made from.
@@ -75,11 +79,20 @@ pub fn plan(
     record: &Record,
     mut plan: Plan,
 ) -> Plan {
+    let only = match handshake::step(snapshot, object, record) {
+        Handshake::Open => None,
+        Handshake::Waiting(first) => Some(first),
+        Handshake::Store(plan) => return *plan,
+    };
     let (mut parts, mut inherited) = (Vec::new(), record.inherited.clone());
     let mut available_in_leaving = 0u32;
     for member in &snapshot.members {
         let action = if record.includes(&member.name) {
-            let (action, part) = serve(snapshot, object, manifest, record, member);
+            let (mut action, mut part) = serve(snapshot, object, manifest, record, member);
+            if member.ready && only.is_some_and(|first| first != Some(&member.name)) {
+                (action, part.state) =
+                    (Action::Hold, State::Blocked(Problem::waiting("waits for the first member's address")));
+            }
             if let State::Blocked(problem) = &part.state {
                 // A namespace that a member already had is no fault, and its annotation says enough.
                 plan.notices.extend(
@@ -116,7 +129,7 @@ pub fn plan(
         return plan;
     }
     plan.report = notice::annotation(snapshot.kind, object, &plan);
-    if snapshot.kind.is_workload() {
+    if snapshot.kind.has_status() {
         let progress = Progress {
             object,
             mode: record.mode,
@@ -169,7 +182,8 @@ fn serve<'a>(
     };
     let (share, copy) =
         (replicas.unwrap_or(0).saturating_sub(surplus), member.copy.present().map(|copy| &**copy));
-    (action, Part { member: name, share, surplus, state, copy })
+    let (last_known, is_unsynced) = (member.last_known.as_deref(), member.copy == Observed::Unsynced);
+    (action, Part { member: name, share, surplus, state, copy, last_known, is_unsynced })
 }
 
 /// Failover and scaling must not wait for content that a member refuses.
@@ -295,13 +309,16 @@ fn scale_only(member: &MemberView, revision: Digest, replicas: Option<u32>, may_
     }
 }
 
-/// A member that has left the placement shrinks with its surplus, and then loses its copy.
+/// A member that has left the placement shrinks with its surplus, and loses its copy once nothing needs it.
 fn withdraw(member: &MemberView, revision: Digest, surplus: u32, plan: &mut Plan) -> Action {
     if surplus > 0 {
         return scale_only(member, revision, Some(surplus), false);
     }
-    if member.is_in_use && member.ready {
+    if member.ready && (member.is_in_use || (member.is_routed && member.copy != Observed::Absent)) {
         plan.recheck_in(IN_USE_RECHECK);
+        if member.is_routed && member.copy.present().is_some_and(|copy| !copy.balancer().is_empty()) {
+            return Action::Hold;
+        }
     }
     remove::step(member, Removal::Delete, &mut plan.notices).unwrap_or(Action::Hold)
 }

@@ -5,6 +5,7 @@
 
 mod capacity;
 mod deliver;
+mod handshake;
 mod notice;
 mod place;
 mod podless;
@@ -28,7 +29,7 @@ pub use podless::warning as podless_warning;
 use serde_json::Value;
 pub use snapshot::{Activity, Attempt, Gate, Inspection, MemberView, Outcome, Snapshot};
 
-use crate::model::{Digest, Manifest};
+use crate::model::{Digest, Global, Manifest};
 
 /// The next step for one object.
 #[derive(Debug, Default, PartialEq)]
@@ -58,6 +59,8 @@ impl Plan {
 pub enum HubWrite {
     /// Sets the object's finalizers and placement record, and uses up an approval.
     Claim { finalizers: Vec<String>, record: Box<Record> },
+    /// Stores how far a global Ingress has come.
+    Handshake(Global),
     /// Lets a deleted object go, leaving it these finalizers.
     Finalize { finalizers: Vec<String> },
     /// Stores or removes the object's Tombstone.

@@ -14,6 +14,9 @@ use super::{
 };
 use crate::model::HubObject;
 
+/// Nothing wakes a workload when the last cached answer has expired.
+const ROUTED_RECHECK: Duration = Duration::from_secs(1);
+
 /// Fills in the record's split and surplus, and returns the news of a move. The error is how long to wait
 /// because too little is known.
 pub fn spread(
@@ -57,6 +60,16 @@ pub fn spread(
                 *record.surplus.entry(member.name.to_string()).or_default() += kept;
                 to_keep -= u64::from(kept);
             }
+        }
+    }
+    // A member keeps its last pod until DNS has stopped leading there. Scaling to zero means now.
+    for (index, member) in
+        members.iter().enumerate().filter(|(index, member)| after[*index] == 0 && member.is_routed)
+    {
+        let has_pods = before[index] > 0 || old_surplus(member) > 0;
+        if has_pods && total > 0 && member.ready && record.concerns(&member.name) {
+            record.surplus.entry(member.name.to_string()).or_insert(1);
+            plan.recheck_in(ROUTED_RECHECK);
         }
     }
     Ok(describe_move(members, &before, &after, &causes))

@@ -22,6 +22,8 @@ pub struct Snapshot {
     pub kind: &'static dyn Kind,
     pub settings: Settings,
     pub now: Timestamp,
+    /// For choices that should be spread evenly.
+    pub random: usize,
     pub object: Option<Arc<HubObject>>,
     /// The hub Namespace that holds it.
     pub namespace: Option<Arc<HubObject>>,
@@ -71,6 +73,8 @@ pub struct MemberView {
     pub namespace: Gate,
     /// Its copy is not to be deleted yet, because other objects have yet to leave this member.
     pub is_in_use: bool,
+    /// DNS may still be leading clients to its copy.
+    pub is_routed: bool,
     pub activity: Activity,
 }
 

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{PERIOD, condition};
 use crate::{
     cluster::{FAILOVER, FROZEN, LEFT, Outage, READY, is_leaving},
+    kinds::ENDPOINT_SLICE,
     model::Copy,
     policy::Review,
     view::{Edition, View},
@@ -131,7 +132,11 @@ impl Statuses {
             Some(object) => object.record().is_some_and(|record| !record.concerns(name)),
             None => hub.tombstone(key).is_none(),
         };
-        let copies = member.stores().iter().flat_map(|store| store.all());
+        let copies = member
+            .stores()
+            .iter()
+            .filter(|store| store.resource() != ENDPOINT_SLICE)
+            .flat_map(|store| store.all());
         let orphans =
             Sample::of(copies.filter(|(key, copy)| !copy.terminating && is_orphan(key)).map(|(key, _)| key));
         self.censuses.insert(name.clone(), Census { revisions, taken: Instant::now(), orphans });

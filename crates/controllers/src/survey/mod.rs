@@ -40,7 +40,7 @@ impl Survey {
         let federation = federation_name(&hub).await?.into();
         let identity = Identity { federation, hub_uid: hub.cluster_uid().await.map_err(CommandError::Hub)? };
         let settings = install::stored_settings(&hub).await.map_err(CommandError::Hub)?;
-        let caches = std::sync::Arc::new(Caches::new(Environment::real(hub), &identity, settings));
+        let caches = std::sync::Arc::new(Caches::new(Environment::real(hub), &identity, settings, false));
         let running = caches.clone();
         let task = AbortOnDropHandle::new(tokio::spawn(async move { match running.run().await {} }));
 

@@ -76,7 +76,7 @@ impl Survey {
             .map(|document| document.key(default_namespace))
             .collect::<Result<Vec<_>, _>>()?;
         let before: BTreeMap<_, _> =
-            self.keys().into_iter().map(|key| (key.clone(), self.gist(&key))).collect();
+            self.keys().into_iter().map(|key| (key.clone(), (self.version(&key), self.gist(&key)))).collect();
         let already_held: Vec<_> =
             self.view.review(&self.view.edition()).held().map(|(key, _)| key.clone()).collect();
         let defines_kinds =
@@ -107,7 +107,11 @@ impl Survey {
             });
         }
         for key in self.keys() {
-            if !keys.contains(&Some(key.clone())) && before.get(&key) != Some(&self.gist(&key)) {
+            // What someone else has changed meanwhile is not the documents' doing.
+            let is_affected = before
+                .get(&key)
+                .is_some_and(|(version, gist)| *version == self.version(&key) && *gist != self.gist(&key));
+            if is_affected && !keys.contains(&Some(key.clone())) {
                 previews.push(self.describe(&key).await);
             }
         }
@@ -130,6 +134,10 @@ impl Survey {
         snapshot.members.iter_mut().for_each(|member| member.namespace = Gate::Open);
         let plan = plan::plan(&snapshot);
         Some((snapshot, plan))
+    }
+
+    fn version(&self, key: &Key) -> Option<u64> {
+        self.view.hub.object(key).map(|object| object.version)
     }
 
     /// Differs whenever the object's fate does.
@@ -162,13 +170,15 @@ impl Survey {
             }
             let claims = self.keys().into_iter().filter_map(|key| {
                 let (snapshot, plan) = self.plan(&key)?;
-                let HubWrite::Claim { finalizers, record } = plan.first? else { return None };
-                let object = HubObject {
-                    finalizers,
-                    record: Some(Ok(*record)),
-                    approved: None,
-                    ..HubObject::clone(&*snapshot.object?)
-                };
+                let mut object = HubObject::clone(&*snapshot.object?);
+                match plan.first? {
+                    HubWrite::Claim { finalizers, record } => {
+                        (object.finalizers, object.record, object.approved) =
+                            (finalizers, Some(Ok(*record)), None);
+                    }
+                    HubWrite::Handshake(global) => object.front.as_mut()?.global = Some(global),
+                    HubWrite::Finalize { .. } | HubWrite::Tombstone(_) => return None,
+                }
                 self.view.hub.cache_of(key.resource)?.pin(&key, Some(Arc::new(object)));
                 Some(key)
             });

@@ -17,10 +17,17 @@ use serde_json::json;
 use super::addresses::Pool;
 use super::{RETRY, drive};
 
+/// Where Google's ingress controller reports the address that it uses.
+const STATIC_IP: &str = "ingress.kubernetes.io/static-ip";
+
 trait Balanced:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned
 {
     fn wants_address(&self) -> bool;
+    /// The name of the address that a global load balancer has reserved for it, if it has one.
+    fn reserved(&self) -> Option<String> {
+        None
+    }
     /// One item for each entry in the status; an entry may hold a host name and no address.
     fn addresses(&self) -> Vec<Option<&str>>;
 }
@@ -42,6 +49,15 @@ impl Balanced for Service {
 impl Balanced for Ingress {
     fn wants_address(&self) -> bool {
         true
+    }
+
+    fn reserved(&self) -> Option<String> {
+        let annotation = |key: &str| self.annotations().get(key).map(String::as_str);
+        let class = self.spec.as_ref().and_then(|spec| spec.ingress_class_name.as_deref());
+        let own = || format!("k8s-fw-{}", self.uid().unwrap_or_default());
+        (class.or(annotation("kubernetes.io/ingress.class")) == Some("gce")).then(|| {
+            annotation("kubernetes.io/ingress.global-static-ip-name").map_or_else(own, str::to_owned)
+        })
     }
 
     fn addresses(&self) -> Vec<Option<&str>> {
@@ -78,15 +94,28 @@ impl Cloud {
         let (services, ingresses) = (self.services.state(), self.ingresses.state());
         let in_use =
             services.iter().flat_map(|s| s.addresses()).chain(ingresses.iter().flat_map(|i| i.addresses()));
-        let Some(ip) = synced.ok().and_then(|()| self.pool.take(in_use.flatten())) else {
+        let reserved = object.reserved();
+        // Every member derives the same address from a name.
+        let global = reserved.as_ref().map(|name| {
+            let hash = name.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+            std::net::Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, (hash >> 16) as u16, hash as u16).to_string()
+        });
+        let Some(ip) =
+            global.or_else(|| Some(synced.ok().and_then(|()| self.pool.take(in_use.flatten()))?.to_string()))
+        else {
             return Ok(Action::requeue(RETRY));
         };
+        let api = Api::<K>::namespaced(self.client.clone(), &object.namespace().unwrap_or_default());
+        if let Some(name) = reserved.filter(|name| object.annotations().get(STATIC_IP) != Some(name)) {
+            let patch = json!({"metadata": {"annotations": {STATIC_IP: name}}});
+            api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+            return Ok(Action::await_change());
+        }
         // The version keeps a stale cache from replacing an address that was just given.
         let patch = json!({
             "metadata": {"resourceVersion": object.resource_version()},
             "status": {"loadBalancer": {"ingress": [{"ip": ip}]}},
         });
-        let api = Api::<K>::namespaced(self.client.clone(), &object.namespace().unwrap_or_default());
         api.patch_status(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
         Ok(Action::await_change())
     }

@@ -80,6 +80,22 @@ fn scaling_down_does_not_wait_for_broken_pods() {
 }
 
 #[test]
+fn the_last_pod_outlasts_dns_unless_all_are_to_go() {
+    let mut snapshot = running([2, 1, 0]);
+    snapshot.members.iter_mut().for_each(|member| member.is_routed = true);
+    snapshot.site(0).drain = Some(Drain::Safe);
+    let (split, _) = snapshot.claim_move();
+    (1..3).for_each(|member| snapshot.run(member, split[member], split[member]));
+    assert_eq!(snapshot.claim_move().1, [1, 0, 0]);
+
+    let mut stopped = snapshot.clone();
+    stopped.edit(|object| object.replicas = Some(0));
+    assert_eq!(stopped.claim_move(), ([0; 3], [0; 3]));
+    snapshot.members[0].is_routed = false;
+    assert_eq!(snapshot.claim_move().1, [0; 3]);
+}
+
+#[test]
 fn nothing_moves_without_a_destination() {
     let mut snapshot = running([4, 0, 0]);
     snapshot.set_policy(json!({"replicas": {"preferences": {"a": {}, "b": {"maxReplicas": 1}}}}));

@@ -47,6 +47,7 @@ fn new_workload(replicas: u32) -> Snapshot {
         problem: None,
         namespace: Gate::Open,
         is_in_use: false,
+        is_routed: false,
         activity: Activity::default(),
     };
     let claimed = json!({"metadata": {"finalizers": [keys::MEMBERS_FINALIZER], "annotations": {keys::PLACEMENT: r#"{"v":1,"mode":"duplicated"}"#}}});
@@ -55,6 +56,7 @@ fn new_workload(replicas: u32) -> Snapshot {
         kind: &Deployment,
         settings: Settings::default(),
         now: at(100),
+        random: 0,
         object: Some(hub_object(&Deployment, "shop", "web", json!({"spec": {"replicas": replicas}}))),
         namespace: Some(hub_object(&Namespace, "", "shop", claimed)),
         rules: Arc::default(),
@@ -132,6 +134,7 @@ impl Snapshot {
             version: 7,
             created: at(10),
             terminating: false,
+            exposure: None,
             digest: self.object.as_ref().unwrap().manifest.as_ref().unwrap().digest,
             replicas: Some(replicas),
             rollout: Rollout {

@@ -1,0 +1,96 @@
+//! Gives the members of a global Ingress one ingress UID, by which Google's controller names what they share.
+//!
+//! A Cluster's annotation is the UID that its member should have. A changed UID makes the member's controller
+//! rebuild its load balancers, so only members that a global Ingress is placed in are touched.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use federate_api::v1::INGRESS_UID;
+use federate_informer::{Error, Key, Member, Verb};
+use futures::future::join_all;
+use kube::ResourceExt;
+use md5::{Digest, Md5};
+use serde_json::json;
+
+use crate::{
+    hub::CLUSTER,
+    kinds::{ConfigMap, Ingress, Kind},
+    model::{Copy, text},
+    view::View,
+};
+
+const PERIOD: Duration = Duration::from_secs(2);
+
+fn config_map() -> Key {
+    ConfigMap.resource().key("kube-system", "ingress-uid")
+}
+
+/// Runs until dropped. While there is no global Ingress, it makes no request.
+pub async fn keep_in_step(view: &View) -> Infallible {
+    loop {
+        tokio::time::sleep(PERIOD).await;
+        let ingresses = view.hub.cache_of(Ingress.resource()).map(|cache| cache.all()).unwrap_or_default();
+        let global: Vec<_> = ingresses
+            .iter()
+            .filter_map(|(_, ingress)| Some((ingress.front.as_ref()?.global.as_ref()?, ingress.record()?)))
+            .collect();
+        let mut members = view.fleet.members();
+        members.retain(|member| {
+            member.health().ready && global.iter().any(|(_, record)| record.includes(member.name()))
+        });
+        // The UID of a member that has begun on a load balancer is the one to keep.
+        members.sort_by_key(|member| {
+            !global.iter().any(|(global, _)| global.first.as_deref() == Some(member.name()))
+        });
+        if view.hub.is_synced()
+            && let Some(shared) = shared_uid(view, &members).await
+        {
+            for (member, result) in
+                members.iter().zip(join_all(members.iter().map(|member| align(view, member, &shared))).await)
+            {
+                if let Err(error) = result {
+                    tracing::warn!(member = &**member.name(), %error, "cannot set the ingress UID");
+                }
+            }
+        }
+    }
+}
+
+fn recorded(view: &View, member: &str) -> Option<String> {
+    view.hub.clusters.last_known(&CLUSTER.key("", member))?.annotations().get(INGRESS_UID).cloned()
+}
+
+/// Any Cluster's, else the first that a member has of its own.
+async fn shared_uid(view: &View, members: &[Arc<Member<Copy>>]) -> Option<String> {
+    let clusters = view.hub.clusters.all();
+    let mut uid = clusters.iter().find_map(|(key, _)| recorded(view, &key.name));
+    for member in members {
+        if uid.is_none() {
+            let own =
+                member.client_for(ConfigMap.resource())?.get(&config_map()).await.ok()?.unwrap_or_default();
+            uid = Some(text(&own["data"]["uid"]).to_owned()).filter(|uid| (1..=63).contains(&uid.len()));
+        }
+    }
+    uid
+}
+
+async fn align(view: &View, member: &Member<Copy>, shared: &str) -> Result<(), Error> {
+    let name = &**member.name();
+    let uid = match recorded(view, name) {
+        Some(uid) => uid,
+        None => {
+            let patch = json!({"metadata": {"annotations": {INGRESS_UID: shared}}});
+            view.hub.clusters.write(&view.hub.client, &CLUSTER.key("", name), Verb::Merge(&patch)).await?;
+            shared.to_owned()
+        }
+    };
+    // The ConfigMap is the member's controller's, and is never created.
+    let Some(client) = member.client_for(ConfigMap.resource()) else { return Ok(()) };
+    let Some(live) = client.get(&config_map()).await? else { return Ok(()) };
+    let provider_uid: String = Md5::digest(name).iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    if live["data"]["uid"] != uid || live["data"]["provider-uid"] != provider_uid {
+        let patch = json!({"metadata": {"uid": live["metadata"]["uid"]}, "data": {"uid": uid, "provider-uid": provider_uid}});
+        client.call(&config_map(), Verb::Merge(&patch)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! Leads traffic to healthy members.
+//!
+//! `routes` reads from the caches where each Service and Ingress is served, and `records` turns that into what
+//! the zone should hold. Working that out, publishing it and telling users run side by side, so a provider
+//! that is down or slow holds up nothing else.
+
+pub mod ingress_uid;
+mod records;
+mod routed;
+mod routes;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use federate_deliverer::Backoff;
+use federate_dns::{Intent, Name, Outcome, Publisher, Resolver};
+use federate_informer::Key;
+pub use routed::Routed;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{engine::Reporter, install::Identity, metrics::Metrics, plan::Notice, view::View};
+
+/// The least time between two passes. A large fleet gets more, to leave most of a core to the engine.
+const BURST: Duration = Duration::from_millis(50);
+/// The most, for what changes with time alone.
+const PERIOD: Duration = Duration::from_secs(5);
+/// How long the first pass waits for members' caches, so that it does not begin with guesses.
+const START_PATIENCE: Duration = Duration::from_secs(5);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(500), max: Duration::from_secs(10) };
+/// How often a zone that needs no change is looked at.
+const AUDIT_PERIOD: Duration = Duration::from_secs(30);
+
+/// Where and how to publish DNS records.
+pub struct Dns {
+    /// The zone.
+    pub publisher: Publisher,
+    /// Every name lies within it.
+    pub suffix: Name,
+    /// For every address and alias.
+    pub ttl: Duration,
+    /// Resolves load balancers' host names. Empty stands for the system's.
+    pub resolvers: Vec<std::net::SocketAddr>,
+}
+
+/// One pass's result.
+#[derive(PartialEq)]
+struct Draft {
+    intent: Intent,
+    warnings: Vec<(Key, Notice)>,
+}
+
+pub struct Traffic<'a> {
+    pub view: &'a View,
+    pub identity: &'a Identity,
+    pub reporter: &'a Reporter,
+    pub metrics: &'a Metrics,
+    /// Signals any change to the caches.
+    pub changed: &'a Arc<Notify>,
+}
+
+impl Traffic<'_> {
+    /// Runs until dropped.
+    pub async fn run(&self, Dns { publisher, suffix, ttl, resolvers }: Dns) -> Infallible {
+        let changed = self.changed.clone();
+        let resolver = Resolver::new(&resolvers, move || changed.notify_one());
+        let zone = records::Zone { identity: self.identity, suffix, ttl };
+        let (drafts, refusals) = (watch::Sender::new(None), watch::Sender::new(Vec::new()));
+        let draft = self.draft(&zone, &resolver, &drafts);
+        tokio::join!(draft, self.publish(publisher, ttl, &drafts, &refusals), self.tell(&drafts, &refusals)).0
+    }
+
+    async fn draft(
+        &self,
+        zone: &records::Zone<'_>,
+        resolver: &Resolver,
+        drafts: &watch::Sender<Option<Arc<Draft>>>,
+    ) -> Infallible {
+        let (view, began) = (self.view, Instant::now());
+        while !view.hub.is_synced() || (routes::is_loading(view) && began.elapsed() < START_PATIENCE) {
+            sleep(BURST).await;
+        }
+        // From here on it follows members' health by what the hub last said, also while the hub is down.
+        let mut surveyor = routes::Surveyor::new(view, resolver);
+        loop {
+            let started = Instant::now();
+            let map = surveyor.survey();
+            view.routed.update(&map, zone.ttl);
+            let draft = records::draft(&map, zone);
+            drafts.send_if_modified(|last| {
+                let is_new = last.as_deref() != Some(&draft);
+                if is_new {
+                    *last = Some(Arc::new(draft));
+                }
+                is_new
+            });
+            sleep(BURST.max(started.elapsed() * 3)).await;
+            let _ = timeout(PERIOD, self.changed.notified()).await;
+        }
+    }
+
+    async fn publish(
+        &self,
+        mut publisher: Publisher,
+        ttl: Duration,
+        drafts: &watch::Sender<Option<Arc<Draft>>>,
+        refusals: &watch::Sender<Vec<(Key, Notice)>>,
+    ) -> Infallible {
+        let (mut drafts, mut failures) = (drafts.subscribe(), 0u32);
+        loop {
+            let (draft, began) = (drafts.borrow_and_update().clone(), Instant::now());
+            if let Some(draft) = draft {
+                let outcome = publisher.publish(&draft.intent).await;
+                self.metrics.count_dns(
+                    outcome.changed,
+                    outcome.rejected.len() + usize::from(outcome.error.is_some()),
+                );
+                if let Some(error) = &outcome.error {
+                    tracing::warn!(%error, "cannot publish DNS records");
+                    sleep(RETRY.delay(failures)).await;
+                    failures = failures.saturating_add(1);
+                    continue;
+                }
+                failures = 0;
+                self.view.routed.confirm(began, ttl);
+                refusals.send_replace(refused(&draft.intent, outcome));
+            }
+            let _ = timeout(AUDIT_PERIOD, drafts.changed()).await;
+        }
+    }
+
+    async fn tell(
+        &self,
+        drafts: &watch::Sender<Option<Arc<Draft>>>,
+        refusals: &watch::Sender<Vec<(Key, Notice)>>,
+    ) -> Infallible {
+        let (mut drafts, mut refusals) = (drafts.subscribe(), refusals.subscribe());
+        loop {
+            let mut warnings = refusals.borrow_and_update().clone();
+            warnings.extend(drafts.borrow_and_update().iter().flat_map(|draft| draft.warnings.clone()));
+            for (key, notice) in warnings {
+                if let Some(object) = self.view.hub.object(&key) {
+                    self.reporter.report(&key, &object.uid, &notice).await;
+                }
+            }
+            tokio::select! {
+                _ = drafts.changed() => {}
+                _ = refusals.changed() => {}
+            }
+        }
+    }
+}
+
+/// Warnings for the objects whose names the zone would not take.
+fn refused(intent: &Intent, outcome: Outcome) -> Vec<(Key, Notice)> {
+    let taken = outcome.taken.into_iter().map(|name| {
+        let notice = Notice::warning(
+            "DNSConflict",
+            format!("{name} has records that this federation does not manage, and is left alone."),
+        );
+        (name, notice)
+    });
+    let rejected = outcome.rejected.into_iter().map(|(name, why)| {
+        let notice = Notice::warning("DNSRefused", format!("The DNS provider refused {name}: {why:.500}"));
+        (name, notice)
+    });
+    taken
+        .chain(rejected)
+        .filter_map(|(name, notice)| Some((records::key_of(&intent.names.get(&name)?.object)?, notice)))
+        .collect()
+}

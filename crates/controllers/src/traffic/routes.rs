@@ -1,0 +1,356 @@
+//! Reads from the caches which members can serve each Service and Ingress.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use federate_api::{
+    Record,
+    keys::{REGION, ZONE},
+};
+use federate_dns::{Lookup, Name, Resolver};
+use federate_informer::{Key, Member};
+use tokio::time::Instant;
+
+use crate::{
+    cluster::Outage,
+    kinds::{self, ENDPOINT_SLICE, Ingress, Kind, Service},
+    model::{Copy, Entry, Exposure, HubObject},
+    policy::Site,
+    view::View,
+};
+
+/// After a member's last pod has been told to go, its endpoint may still show as ready for this long.
+const AFTERGLOW: Duration = Duration::from_secs(10);
+
+/// How fit a member is to serve, best first. Only the best of the first three that any member has are used,
+/// so that nothing but a lack of endpoints empties a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Healthy,
+    /// It serves, but is drained, is about to lose its pods, or has only some of the backends.
+    Impaired,
+    /// It is offline, and served when last seen.
+    OutOfSight,
+    /// Its state is about to be known.
+    Loading,
+    /// Nothing is known of it, nor about to be.
+    Dark,
+    /// It has no address or no ready endpoint.
+    Down,
+}
+
+/// One member, for one route.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub standing: Standing,
+    pub addresses: BTreeSet<IpAddr>,
+    /// The objects that traffic to it cannot do without: the route's own, and each backend's only workload.
+    pub needs: Vec<Key>,
+}
+
+/// A Service or Ingress that asks for names.
+#[derive(Debug)]
+pub struct Route {
+    pub key: Key,
+    pub object: Arc<HubObject>,
+    /// Its Namespace's annotation.
+    pub allowed_hostnames: Option<String>,
+    /// In the order of the map's places.
+    pub targets: Vec<Target>,
+}
+
+impl Route {
+    /// The standing of the members that are to be answered.
+    pub fn best(&self) -> Option<Standing> {
+        self.targets.iter().map(|target| target.standing).min().filter(|best| *best <= Standing::OutOfSight)
+    }
+}
+
+/// Where a member is.
+#[derive(Debug)]
+pub struct Place {
+    pub member: Arc<str>,
+    pub region: Option<String>,
+    pub zones: Vec<String>,
+}
+
+/// Every route.
+#[derive(Debug, Default)]
+pub struct Map {
+    pub places: Vec<Place>,
+    pub routes: Vec<Route>,
+    /// Objects that are being deleted.
+    pub deleted: Vec<Key>,
+    /// Objects that the hub has lost, and whose copies may still serve.
+    pub orphans: BTreeSet<Key>,
+    /// Every orphan would be known by now.
+    pub is_complete: bool,
+}
+
+/// Whether some member's caches are still filling for the first time.
+pub fn is_loading(view: &View) -> bool {
+    view.fleet.members().iter().any(|member| {
+        member.health().fault.is_none()
+            && member.stores().iter().any(|store| store.revision() == 0 && store.error().is_none())
+    })
+}
+
+/// One member, for one pass.
+struct Vantage<'a> {
+    member: &'a Member<Copy>,
+    site: &'a Site,
+    /// It is ready, or was lost together with most others, which casts doubt on us and not on it.
+    is_trusted: bool,
+    /// The standing of all its routes, if its caches have never been filled.
+    blind: Option<Standing>,
+}
+
+/// A backend Service, and the workloads that it selects.
+struct Backend<'a> {
+    name: &'a str,
+    workloads: Vec<&'a Workload>,
+}
+
+struct Workload {
+    key: Key,
+    object: Arc<HubObject>,
+}
+
+impl Workload {
+    fn share(&self, member: &str) -> u32 {
+        self.object.record().map_or(0, |record| record.share(member, self.object.replicas.unwrap_or(0)))
+    }
+}
+
+pub struct Surveyor<'a> {
+    view: &'a View,
+    resolver: &'a Resolver,
+    /// Until it has, an empty fleet may mean that the hub has lost its Clusters.
+    has_seen_members: bool,
+    /// When each route last had pods that were on their way out of each member.
+    retiring: HashMap<(Key, Arc<str>), Instant>,
+    hosts: HashSet<Name>,
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(view: &'a View, resolver: &'a Resolver) -> Self {
+        Self { view, resolver, has_seen_members: false, retiring: HashMap::new(), hosts: HashSet::new() }
+    }
+
+    pub fn survey(&mut self) -> Map {
+        let (hub, edition) = (&self.view.hub, self.view.edition());
+        self.has_seen_members |= !edition.members.is_empty();
+        self.retiring.retain(|_, seen| seen.elapsed() < AFTERGLOW);
+        self.hosts.clear();
+        let members =
+            edition.members.iter().zip(edition.rules.sites.values()).zip(self.view.outages(&edition));
+        let vantages: Vec<_> =
+            members.map(|((member, site), outage)| Vantage::new(member, site, outage)).collect();
+        let mut map = Map {
+            places: vantages.iter().map(Vantage::place).collect(),
+            is_complete: self.has_seen_members
+                && hub.is_synced()
+                && vantages.iter().all(|v| v.blind != Some(Standing::Loading)),
+            ..Map::default()
+        };
+
+        let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+        for resource in [Service.resource(), Ingress.resource()] {
+            for (key, object) in hub.cache_of(resource).iter().flat_map(|cache| cache.all()) {
+                if object.deleted_at.is_some() {
+                    map.deleted.push(key);
+                } else if object.front.is_some() && self.has_seen_members {
+                    by_namespace.entry(key.namespace.clone()).or_default().push((key, object));
+                }
+            }
+            let copies = vantages
+                .iter()
+                .filter_map(|vantage| vantage.member.store(resource))
+                .flat_map(|store| store.all());
+            map.orphans.extend(
+                copies
+                    .map(|(key, _)| key)
+                    .filter(|key| hub.object(key).is_none() && hub.tombstone(key).is_none()),
+            );
+        }
+        for (namespace, fronts) in by_namespace {
+            self.survey_namespace(&namespace, fronts, &vantages, &mut map.routes);
+        }
+        self.resolver.retain(|host| self.hosts.contains(host));
+        map
+    }
+
+    fn survey_namespace(
+        &mut self,
+        namespace: &str,
+        fronts: Vec<(Key, Arc<HubObject>)>,
+        vantages: &[Vantage<'_>],
+        routes: &mut Vec<Route>,
+    ) {
+        let hub = &self.view.hub;
+        let caches = kinds::ALL
+            .iter()
+            .filter(|kind| kind.is_workload())
+            .filter_map(|kind| hub.cache_of(kind.resource()));
+        let workloads: Vec<_> = caches
+            .flat_map(|cache| cache.within(namespace))
+            .map(|(key, object)| Workload { key, object })
+            .collect();
+        let mut by_label = HashMap::<_, Vec<_>>::new();
+        for workload in &workloads {
+            workload
+                .object
+                .pod_labels
+                .iter()
+                .for_each(|label| by_label.entry(label).or_default().push(workload));
+        }
+        let ready: Vec<_> =
+            vantages.iter().map(|vantage| vantage.services_with_endpoints(namespace)).collect();
+
+        for (key, object) in fronts {
+            // A Service that the hub lacks has no endpoints that we could see, and neither has one with no selector.
+            let backends = object.front.iter().flat_map(|front| &front.backends).filter_map(|name| {
+                let selector = &hub.object(&Service.resource().key(namespace, name))?.pod_labels;
+                let candidates = selector
+                    .iter()
+                    .map(|label| by_label.get(&label).map_or(&[][..], Vec::as_slice))
+                    .min_by_key(|list| list.len());
+                let is_selected = |workload: &&Workload| {
+                    selector.iter().all(|(k, v)| workload.object.pod_labels.get(k) == Some(v))
+                };
+                let candidates = candidates.or((key.resource == Service.resource()).then_some(&[]))?;
+                Some(Backend { name, workloads: candidates.iter().copied().filter(is_selected).collect() })
+            });
+            let backends: Vec<_> = backends.collect();
+            let target =
+                |(vantage, ready)| self.target(&key, object.record(), &backends, vantage, ready, vantages);
+            let targets = vantages.iter().zip(&ready).map(target).collect();
+            let allowed_hostnames =
+                key.parent().and_then(|parent| self.view.hub.object(&parent)?.allowed_hostnames.clone());
+            routes.push(Route { key, object: object.clone(), allowed_hostnames, targets });
+        }
+    }
+
+    fn target(
+        &mut self,
+        key: &Key,
+        record: Option<&Record>,
+        backends: &[Backend<'_>],
+        vantage: &Vantage<'_>,
+        ready: &HashSet<Box<str>>,
+        all: &[Vantage<'_>],
+    ) -> Target {
+        let name = vantage.member.name();
+        let without_addresses = |standing| Target { standing, addresses: BTreeSet::new(), needs: Vec::new() };
+        if record.is_some_and(|record| !record.concerns(name)) {
+            return without_addresses(Standing::Down);
+        }
+        if let Some(standing) = vantage.blind {
+            return without_addresses(standing);
+        }
+        let served = backends.iter().filter(|backend| ready.contains(backend.name)).count();
+        let addresses = match self.resolve(vantage.copy(key).as_deref().map_or(&[], Copy::balancer)) {
+            _ if served == 0 && !backends.is_empty() => return without_addresses(Standing::Down),
+            Ok(addresses) => addresses,
+            Err(standing) => return without_addresses(standing),
+        };
+
+        // Pods are worth keeping for their traffic only if it has somewhere else to go in the end.
+        let runs_in = |backend: &Backend<'_>, member: &str| {
+            backend.workloads.iter().any(|workload| workload.share(member) > 0)
+        };
+        let has_heir = |backend: &Backend<'_>| {
+            let mut others = all.iter().map(|other| other.member.name()).filter(|other| *other != name);
+            others.any(|other| runs_in(backend, other) && record.is_none_or(|record| record.includes(other)))
+        };
+        let is_emptying = |backend: &Backend<'_>| {
+            let has_pods = |workload: &&Workload| {
+                vantage.copy(&workload.key).is_some_and(|copy| copy.replicas > Some(0))
+            };
+            !runs_in(backend, name) && backend.workloads.iter().any(has_pods)
+        };
+        let is_leaving = record.is_some_and(|record| record.leaving.contains(&**name));
+        if (is_leaving || backends.iter().any(is_emptying)) && !backends.iter().any(has_heir) {
+            return without_addresses(Standing::Down);
+        }
+        if backends.iter().any(is_emptying) {
+            self.retiring.insert((key.clone(), name.clone()), Instant::now());
+        }
+        let is_retiring = !backends.iter().all(|b| runs_in(b, name))
+            && self.retiring.contains_key(&(key.clone(), name.clone()));
+        let standing = match () {
+            () if !vantage.is_trusted => Standing::OutOfSight,
+            () if is_leaving || is_retiring || vantage.site.drain.is_some() || served < backends.len() => {
+                Standing::Impaired
+            }
+            () => Standing::Healthy,
+        };
+        let mut needs = vec![key.clone()];
+        for backend in backends {
+            let staying: Vec<_> =
+                backend.workloads.iter().copied().filter(|workload| workload.share(name) > 0).collect();
+            let last = match staying.len() {
+                0 => &backend.workloads[..],
+                1 => &staying[..],
+                _ => &[],
+            };
+            needs.extend(last.iter().map(|workload| workload.key.clone()));
+        }
+        Target { standing, addresses, needs }
+    }
+
+    /// A load balancer's addresses, or its standing for lack of any. An entry's address beats its host name.
+    fn resolve(&mut self, entries: &[Entry]) -> Result<BTreeSet<IpAddr>, Standing> {
+        let (mut addresses, mut lack) = (BTreeSet::new(), Standing::Down);
+        for entry in entries {
+            addresses.extend(entry.ip);
+            if let (None, Some(host)) = (entry.ip, &entry.hostname) {
+                self.hosts.insert(host.clone());
+                match self.resolver.lookup(host) {
+                    Lookup::Found(found) => addresses.extend(found),
+                    Lookup::Pending => lack = Standing::Loading,
+                    Lookup::Failed => lack = lack.min(Standing::Dark),
+                }
+            }
+        }
+        if addresses.is_empty() || lack == Standing::Loading { Err(lack) } else { Ok(addresses) }
+    }
+}
+
+impl<'a> Vantage<'a> {
+    fn new(member: &'a Member<Copy>, site: &'a Site, outage: Outage) -> Self {
+        let is_trusted =
+            member.with_health(|health| health.ready || health.fault.is_none()) || outage == Outage::Frozen;
+        let stores =
+            [Service.resource(), Ingress.resource(), ENDPOINT_SLICE].map(|resource| member.store(resource));
+        let blind = stores.into_iter().flatten().filter(|store| store.revision() == 0).map(|store| {
+            let is_refused = store.error().is_some_and(|error| !error.is_outage());
+            if is_trusted && !is_refused { Standing::Loading } else { Standing::Dark }
+        });
+        Self { member, site, is_trusted, blind: blind.min() }
+    }
+
+    fn place(&self) -> Place {
+        let label = |key: &str| self.site.labels.as_ref()?.get(key).filter(|value| !value.is_empty());
+        let zones = label(ZONE).iter().flat_map(|zones| zones.split(',')).map(str::to_owned).collect();
+        Place { member: self.member.name().clone(), region: label(REGION).cloned(), zones }
+    }
+
+    fn copy(&self, key: &Key) -> Option<Arc<Copy>> {
+        self.member.store(key.resource)?.last_known(key).filter(|copy| !copy.terminating)
+    }
+
+    fn services_with_endpoints(&self, namespace: &str) -> HashSet<Box<str>> {
+        let slices =
+            self.member.store(ENDPOINT_SLICE).map(|store| store.within(namespace)).unwrap_or_default();
+        let ready = slices.iter().filter_map(|(_, slice)| match slice.exposure.as_deref()? {
+            Exposure::Endpoints { service, is_any_ready: true } => Some(service.clone()),
+            _ => None,
+        });
+        ready.collect()
+    }
+}

@@ -1,0 +1,239 @@
+//! Names that lead to healthy members.
+
+#[path = "../crates/dns/tests/providers/bind.rs"]
+mod bind;
+#[path = "../crates/dns/tests/providers/conformance.rs"]
+mod conformance;
+mod faults;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use hickory_proto::rr::RecordType;
+use serde_json::{Value, json};
+
+use crate::support::{
+    Cluster, Scenario, await_eq, block_on,
+    lookup::ask,
+    objects::{deployment, list, service},
+};
+
+const WEB: &str = "services/web";
+const NO_NAME: [&str; 1] = ["NXDOMAIN"];
+
+fn lookup(server: SocketAddr, name: &str) -> Option<Vec<String>> {
+    ask(server, name, RecordType::A)
+}
+
+/// A Service's standard name at a level such as `region-1.`, or globally for the empty one.
+fn name(s: &Scenario<'_>, service: &str, level: &str) -> String {
+    let federation = s.hub.field("/api/v1/namespaces/federate-system/configmaps/federation", "/data/name");
+    format!("{service}.{}.{}.svc.{level}federate.test", s.namespace, federation.as_str().unwrap())
+}
+
+/// Each member's address for an object.
+fn addresses(s: &Scenario<'_>, object: &str) -> Vec<String> {
+    let read = |member: &Cluster| {
+        let address =
+            || member.field(object, "/status/loadBalancer/ingress/0/ip").as_str().map(str::to_owned);
+        await_eq(|| address().is_some(), true);
+        address().unwrap()
+    };
+    s.members.iter().map(read).collect()
+}
+
+fn balanced(name: &str) -> Value {
+    service(name, json!({"type": "LoadBalancer"}))
+}
+
+#[track_caller]
+fn await_answer(s: &Scenario<'_>, name: &str, wanted: &[impl AsRef<str>]) {
+    let wanted: Vec<_> = wanted.iter().map(|record| record.as_ref().to_owned()).collect();
+    await_eq(|| lookup(s.sandbox.dns_address(), name), Some(wanted));
+}
+
+#[test]
+fn a_service_lists_every_balancer_and_names_only_those_with_endpoints() {
+    let s = Scenario::shared("balancers");
+    s.hub.apply(&list([balanced("web"), deployment("web", 2)]));
+    let all = addresses(&s, WEB);
+    s.hub.await_field(
+        WEB,
+        "/status/loadBalancer/ingress",
+        json!(all.iter().map(|ip| json!({"ip": ip, "ipMode": "VIP"})).collect::<Vec<_>>()),
+    );
+    s.await_rollout("deployments/web");
+    let serving =
+        all.iter().zip(s.split("deployments/web")).filter(|(_, replicas)| *replicas > 0).map(|(ip, _)| ip);
+    await_answer(&s, &name(&s, "web", ""), &serving.collect::<Vec<_>>());
+
+    s.hub.patch(WEB, &json!({"spec": {"type": "ClusterIP"}}));
+    await_answer(&s, &name(&s, "web", "region-1a.region-1."), &NO_NAME);
+    s.assert_settled();
+    assert_eq!(s.hub.field(WEB, "/status/loadBalancer"), json!({}));
+}
+
+#[test]
+fn a_host_name_needs_the_namespaces_leave_and_goes_to_the_older_object() {
+    let (s, rival) = (Scenario::shared("hostnames"), Scenario::shared("hostnames-rival"));
+    let host = "www.shop.federate.test";
+    let allow = |s: &Scenario<'_>| {
+        s.hub.kubectl(&format!("annotate {} federate.dev/allowed-hostnames=*.shop.federate.test", s.ns()))
+    };
+    let mut web = balanced("web");
+    let long = format!("{}.shop.federate.test", vec!["x".repeat(62); 4].join("."));
+    web["metadata"]["annotations"] = json!({"federate.dev/hostname": format!("{host},{long}")});
+    s.hub.apply(&list([web.clone(), deployment("web", 3)]));
+    s.await_event("www.shop.federate.test is not allowed by the Namespace's annotation");
+    s.await_event("it is longer than 253 characters");
+    await_answer(&s, &name(&s, "web", ""), &addresses(&s, WEB));
+    await_answer(&s, host, &NO_NAME);
+    allow(&s);
+    await_answer(&s, host, &addresses(&s, WEB));
+
+    // Of two that are created in one second, the first by namespace is the older.
+    allow(&rival);
+    rival.hub.apply(&list([web, deployment("web", 3)]));
+    rival.await_event("www.shop.federate.test belongs to an object of another namespace, which came first.");
+    await_answer(&s, host, &addresses(&s, WEB));
+    s.hub.kubectl("delete service web");
+    await_answer(&s, host, &addresses(&rival, WEB));
+    await_answer(&s, &name(&s, "web", "region-2."), &NO_NAME);
+    rival.assert_settled();
+}
+
+fn ingress(class: &str, host: &str) -> Value {
+    let path = json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": "web", "port": {"number": 80}}}});
+    let rules = json!([{"host": host, "http": {"paths": [path]}}, {"host": "elsewhere.example"}]);
+    json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "web"}, "spec": {"ingressClassName": class, "rules": rules}})
+}
+
+#[test]
+fn an_ingress_goes_everywhere_and_its_host_follows_its_backend() {
+    let (s, web) = (Scenario::shared("ingress"), "ingresses/web");
+    s.hub.kubectl("annotate namespace ingress federate.dev/allowed-hostnames=*.apps.federate.test");
+    s.hub.apply(&list([
+        ingress("nginx", "*.apps.federate.test"),
+        service("web", json!({})),
+        deployment("web", 3),
+    ]));
+    let all = addresses(&s, web);
+    s.hub.await_field(
+        web,
+        "/status/loadBalancer/ingress",
+        json!(all.iter().map(|ip| json!({"ip": ip})).collect::<Vec<_>>()),
+    );
+    await_answer(&s, "any.apps.federate.test", &all);
+
+    s.members[0].kubectl("annotate ingress web local=kept");
+    s.hub.kubectl("annotate ingress web team=a");
+    s.members[0].await_field(web, "/metadata/annotations", json!({"local": "kept", "team": "a"}));
+    s.hub.kubectl("scale deployment web --replicas=0");
+    await_answer(&s, "any.apps.federate.test", &NO_NAME);
+    s.assert_settled();
+    assert_eq!(s.hub.list("events"), [Value::Null; 0]);
+}
+
+#[test]
+fn a_global_ingress_waits_for_its_first_members_address() {
+    let (s, web) = (Scenario::shared("global-ingress"), "ingresses/web");
+    let uid = "/api/v1/namespaces/kube-system/configmaps/ingress-uid";
+    for member in &s.members[..2] {
+        member.kubectl(&format!(
+            "create configmap ingress-uid --namespace kube-system --from-literal=uid=of-{}",
+            member.name
+        ));
+    }
+    // The simulated cloud reserves addresses only for the class gce, so here the test plays it.
+    let mut opted = ingress("other", "a.example");
+    opted["metadata"]["annotations"] = json!({"federate.dev/global-ingress": "true"});
+    s.hub.apply(&opted);
+    s.await_event("first, and waits for that member's address.");
+    let chosen = s.hub.field(web, "/metadata/annotations/ingress.federation.kubernetes.io~1first-cluster");
+    let only: Vec<_> = s.members.iter().map(|member| chosen == member.name).collect();
+    await_eq(|| s.presence(web), only.clone());
+    s.assert_settled();
+    assert_eq!(s.presence(web), only);
+
+    let first = s.members.iter().find(|member| chosen == member.name).unwrap();
+    first.kubectl("annotate ingress web ingress.kubernetes.io/static-ip=shared-ip");
+    s.await_everywhere(
+        web,
+        "/metadata/annotations/kubernetes.io~1ingress.global-static-ip-name",
+        "shared-ip",
+    );
+    assert_eq!(first.field(web, "/metadata/annotations/ingress.kubernetes.io~1static-ip"), "shared-ip");
+
+    let shared = if chosen == "member-2" { "of-member-2" } else { "of-member-1" };
+    s.hub.await_field("clusters/member-3", "/metadata/annotations/kubernetes.io~1ingress.uid", shared);
+    s.members[0].await_field(uid, "/data", json!({"uid": shared, "provider-uid": "717982dd6ff572fd"}));
+    s.members[1].await_field(uid, "/data/uid", shared);
+    assert!(!s.members[2].has(uid));
+
+    s.hub.kubectl("delete ingress web");
+    s.hub.apply(&ingress("gce", "a.example"));
+    let all = addresses(&s, web);
+    assert!(all.iter().all(|address| *address == all[0]), "{all:?}");
+    s.hub.await_field(web, "/status/loadBalancer/ingress", json!([{"ip": all[0]}]));
+    s.assert_settled();
+}
+
+#[test]
+fn external_dns_passes_the_conformance_test() {
+    let s = Scenario::shared("external-dns");
+    let flags = "run --listen 127.0.0.1:0 --dns-provider external-dns --dns-zone-name example.com";
+    assert!(s.federate(flags).unwrap_err().contains("the hub does not serve DNSEndpoint"));
+
+    let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    s.hub.apply(&json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "dnsendpoints.externaldns.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved, a test"}},
+        "spec": {
+            "group": "externaldns.k8s.io",
+            "scope": "Namespaced",
+            "names": {"kind": "DNSEndpoint", "plural": "dnsendpoints"},
+            "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": anything}}],
+        },
+    }));
+    await_eq(|| s.hub.has("/apis/externaldns.k8s.io/v1alpha1/dnsendpoints"), true);
+    let provider = federate_dns::providers::ExternalDns::new(s.hub.untyped_client());
+    block_on(conformance::check(Arc::new(provider), "example.com", 210));
+    s.assert_settled();
+}
+
+#[test]
+fn bad_dns_flags_are_refused_at_start() {
+    let s = Scenario::shared("dns-flags");
+    let taken = s.sandbox.dns_address();
+    for (flags, why) in [
+        (
+            "--dns-provider bind",
+            "possible values: none, embedded, rfc2136, aws-route53, google-clouddns, external-dns",
+        ),
+        ("--dns-zone-name example.com", "--dns-zone-name does nothing with --dns-provider none"),
+        ("--dns-provider embedded", "needs --dns-zone-name"),
+        ("--dns-provider embedded --dns-zone-name a..b", "one of its labels is empty"),
+        (
+            "--dns-provider embedded --dns-zone-name a.test --dns-suffix b.test",
+            "b.test is not in the zone a.test",
+        ),
+        ("--dns-provider embedded --dns-zone-name a.test --dns-ttl 0", "between a second and a day"),
+        (
+            &format!("--dns-provider embedded --dns-zone-name a.test --dns-listen {taken}"),
+            "cannot serve DNS on",
+        ),
+        ("--dns-provider rfc2136 --dns-zone-name a.test", "needs --dns-server"),
+        (
+            &format!(
+                "--dns-provider rfc2136 --dns-zone-name a.test --dns-server {taken} --dns-tsig-key-file absent"
+            ),
+            "cannot read the TSIG key",
+        ),
+        ("--dns-provider aws-route53 --dns-zone-id Z1", "--dns-zone-id with --dns-suffix"),
+        ("--dns-provider google-clouddns --dns-zone-name a.test", "needs --dns-project"),
+    ] {
+        let refusal = s.federate(&format!("run --listen 127.0.0.1:0 {flags}")).unwrap_err();
+        assert!(refusal.contains(why), "{flags}: {refusal}");
+    }
+    s.assert_settled();
+}

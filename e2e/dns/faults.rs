@@ -1,0 +1,281 @@
+//! DNS while members, the controller and the provider fail. Each test has a sandbox of its own.
+
+use std::{net::SocketAddr, process::Command, sync::Arc};
+
+use federate_dns::{Answer, Intent, Publisher, Wanted, providers::Embedded};
+use hickory_proto::rr::RecordType;
+use serde_json::{Value, json};
+
+use super::{NO_NAME, WEB, addresses, await_answer, balanced, bind::Bind, ingress, lookup, name};
+use crate::support::{
+    Scenario, await_eq, await_text, block_on,
+    lookup::{ask, sorted},
+    objects::{deployment, list, on, placement},
+    sandbox::TestSandbox,
+};
+
+const FLAGS: &[&str] = &["--offline-after", "6s", "--failover-after", "8s", "--dns-ttl", "3s"];
+const ZONE_A: &str = "region-1a.region-1.";
+
+type Lookup = fn(SocketAddr, &str) -> Option<Vec<String>>;
+
+#[test]
+fn names_follow_health() {
+    let cloud =
+        block_on(Embedded::bind(([127, 0, 0, 1], 0).into(), "cloud.test".parse().unwrap(), 1, vec![]))
+            .unwrap();
+    let resolver = cloud.address().to_string();
+    let flags = [FLAGS, &["--dns-resolver", &resolver]].concat();
+    let sandbox = TestSandbox::start(3, &flags);
+    the_fallback_chain(&Scenario::new(&sandbox, "chain"), sandbox.dns_address(), lookup);
+    a_host_name_balancer_is_resolved(&sandbox, cloud);
+    addresses_go_before_the_last_pod(&sandbox);
+    being_cut_off_empties_no_name(&sandbox, &flags);
+    a_global_ingress_chooses_again_only_when_it_must(&sandbox);
+}
+
+#[test]
+#[ignore = "needs dig and BIND (Debian's bind9-dnsutils and bind9); .ci/run runs it"]
+fn dig_shows_the_chain_in_the_embedded_server_and_in_bind() {
+    let sandbox = TestSandbox::start(3, FLAGS);
+    the_fallback_chain(&Scenario::new(&sandbox, "embedded"), sandbox.dns_address(), dig);
+
+    let mut bind = Bind::start("federate.test");
+    let (server, key) = (bind.address().to_string(), bind.key_file().display().to_string());
+    let provider = [
+        "--dns-provider",
+        "rfc2136",
+        "--dns-zone-name",
+        "federate.test",
+        "--dns-server",
+        &server,
+        "--dns-tsig-key-file",
+        &key,
+    ];
+    let flags = [FLAGS, &provider].concat();
+    block_on(sandbox.start_controller(&flags)).unwrap();
+    the_fallback_chain(&Scenario::new(&sandbox, "bind"), bind.address(), dig);
+    an_outage_or_a_restart_delays_dns_only(&sandbox, &mut bind, &flags);
+}
+
+/// As [`lookup`], by real `dig`.
+fn dig(server: SocketAddr, name: &str) -> Option<Vec<String>> {
+    let mut command = Command::new("dig");
+    command.arg(format!("@{}", server.ip())).args([
+        "-r",
+        "-p",
+        &server.port().to_string(),
+        "+norecurse",
+        name,
+    ]);
+    let output =
+        String::from_utf8(command.args(["+noall", "+comments", "+answer"]).output().ok()?.stdout).ok()?;
+    let records = output
+        .lines()
+        .filter(|line| !line.starts_with(';'))
+        .filter_map(|line| line.split_whitespace().last());
+    let records: Vec<_> = records.map(str::to_owned).collect();
+    if records.is_empty() {
+        return Some(vec![output.split_once("status: ")?.1.split(',').next()?.to_owned()]);
+    }
+    Some(sorted(records))
+}
+
+/// Gives each member exactly this many replicas.
+fn run(s: &Scenario<'_>, replicas: [u32; 3]) {
+    let fixed = |n: u32| json!({"minReplicas": n, "maxReplicas": n});
+    let preferences = json!({"member-1": fixed(replicas[0]), "member-2": fixed(replicas[1]), "member-3": fixed(replicas[2])});
+    s.set_policy(&placement(
+        "web",
+        json!({"resources": [{"kind": "Deployment"}], "replicas": {"preferences": preferences}}),
+    ));
+    s.hub.apply(&deployment("web", replicas.iter().sum()));
+}
+
+fn await_ready(s: &Scenario<'_>, member: &str, status: &str) {
+    await_eq(|| s.hub.condition(&format!("clusters/{member}"), "Ready")["status"].clone(), status);
+}
+
+fn the_fallback_chain(s: &Scenario<'_>, server: SocketAddr, lookup: Lookup) {
+    let [zone, region, global] = [ZONE_A, "region-1.", ""].map(|level| name(s, "web", level));
+    let expect = |name: &str, wanted: &[&str]| {
+        await_eq(|| lookup(server, name), Some(wanted.iter().map(|w| w.to_string()).collect()))
+    };
+    let (to_region, to_global) = (&format!("{region}."), &format!("{global}."));
+    run(s, [1, 1, 1]);
+    s.hub.apply(&balanced("web"));
+    let [one, two, three] = &addresses(s, WEB)[..] else { panic!("three members have three addresses") };
+    expect(&zone, &[one]);
+    expect(&region, &[one, two]);
+    expect(&global, &[one, two, three]);
+
+    run(s, [0, 1, 1]);
+    expect(&zone, &[to_region, two]);
+    block_on(s.sandbox.stop_member("member-2")).unwrap();
+    expect(&zone, &[to_region, to_global, three]);
+    block_on(s.sandbox.start_member("member-2")).unwrap();
+    expect(&zone, &[to_region, two]);
+
+    s.hub.kubectl("scale deployment web --replicas=0");
+    expect(&global, &NO_NAME);
+    expect(&zone, &[to_region, to_global]);
+    s.hub.kubectl("delete service web");
+    for gone in [&zone, &region, &format!("_federate.{zone}")] {
+        expect(gone, &NO_NAME);
+    }
+    s.assert_settled();
+}
+
+fn a_host_name_balancer_is_resolved(sandbox: &TestSandbox, cloud: Embedded) {
+    let s = Scenario::new(sandbox, "by-name");
+    let mut publisher = Publisher::new(Arc::new(cloud));
+    let mut point = |addresses: &[&str]| {
+        let answer = Answer::Addresses(addresses.iter().map(|ip| ip.parse().unwrap()).collect());
+        let wanted = Wanted { object: "lb".into(), answer, is_provisional: false };
+        let intent = Intent {
+            federation: "cloud".into(),
+            hub: "cloud".into(),
+            suffix: "cloud.test".parse().unwrap(),
+            ttl: 1,
+            names: [("lb.cloud.test".parse().unwrap(), wanted)].into(),
+            objects: Default::default(),
+            drops_unlisted: true,
+        };
+        assert_eq!(block_on(publisher.publish(&intent)).changed, 1);
+    };
+    point(&["192.0.2.50", "2001:db8::50"]);
+    // With a class, the simulated cloud leaves the status to the test.
+    let mut web = balanced("web");
+    web["spec"]["loadBalancerClass"] = "example.com/manual".into();
+    s.hub.apply(&list([web, deployment("web", 3)]));
+    s.await_copies(WEB);
+    let report = |member: usize, entry: Value| {
+        s.members[member].patch(
+            "services/web --subresource=status",
+            &json!({"status": {"loadBalancer": {"ingress": [entry]}}}),
+        );
+    };
+    report(0, json!({"hostname": "lb.cloud.test"}));
+    let global = name(&s, "web", "");
+    await_answer(&s, &global, &["192.0.2.50"]);
+    assert_eq!(ask(sandbox.dns_address(), &global, RecordType::AAAA).unwrap(), ["2001:db8::50"]);
+    point(&["192.0.2.51"]);
+    await_answer(&s, &global, &["192.0.2.51"]);
+
+    drop(publisher);
+    s.assert_settled();
+    report(2, json!({"ip": "203.0.113.50"}));
+    await_answer(&s, &global, &["192.0.2.51", "203.0.113.50"]);
+    s.hub.await_field(WEB, "/status/loadBalancer/ingress/0/hostname", "lb.cloud.test");
+    s.assert_settled();
+}
+
+fn addresses_go_before_the_last_pod(sandbox: &TestSandbox) {
+    let s = Scenario::new(sandbox, "graceful");
+    s.hub.apply(&list([balanced("web"), deployment("web", 3)]));
+    let (all, global) = (addresses(&s, WEB), name(&s, "web", ""));
+    await_answer(&s, &global, &all);
+
+    // The pods are read first, so an address that is still answered after them outlived them.
+    let watch_go = |member: usize| {
+        let look = || {
+            let has_pods = s.split("deployments/web")[member] > 0 && s.members[member].has(WEB);
+            let is_answered = lookup(sandbox.dns_address(), &global).unwrap().contains(&all[member]);
+            assert!(has_pods || !is_answered, "member {member} lost its last pod while DNS led there");
+            has_pods
+        };
+        await_eq(look, false);
+    };
+    s.hub.apply(&placement("all", on(&[2, 3])));
+    watch_go(0);
+    s.hub.patch("clusters/member-2", &json!({"spec": {"drain": "Safe"}}));
+    watch_go(1);
+    await_answer(&s, &global, &all[2..]);
+    s.federate("uncordon member-2").unwrap();
+    s.members[0].await_gone(WEB);
+    s.assert_settled();
+}
+
+fn being_cut_off_empties_no_name(sandbox: &TestSandbox, flags: &[&str]) {
+    let s = Scenario::new(sandbox, "cut-off");
+    s.set_default_placement("duplicated");
+    s.hub.apply(&list([balanced("web"), deployment("web", 1)]));
+    let (all, global) = (addresses(&s, WEB), name(&s, "web", ""));
+    await_answer(&s, &global, &all);
+    s.assert_settled();
+
+    s.members.iter().for_each(|member| sandbox.freeze_member(&member.name).unwrap());
+    s.members.iter().for_each(|member| await_ready(&s, &member.name, "False"));
+    assert_eq!(lookup(sandbox.dns_address(), &global).unwrap(), all);
+    block_on(sandbox.kill_controller()).unwrap();
+    block_on(sandbox.start_controller(flags)).unwrap();
+    await_answer(&s, &global, &all);
+    s.members.iter().for_each(|member| sandbox.thaw_member(&member.name).unwrap());
+    s.members.iter().for_each(|member| await_ready(&s, &member.name, "True"));
+    await_answer(&s, &name(&s, "web", ZONE_A), &all[..1]);
+
+    s.federate("drain member-1").unwrap();
+    await_answer(&s, &global, &all[1..]);
+    s.federate("unjoin member-3").unwrap();
+    await_answer(&s, &global, &all[1..2]);
+    await_answer(&s, &name(&s, "web", "region-2."), &NO_NAME);
+    s.assert_settled();
+}
+
+fn a_global_ingress_chooses_again_only_when_it_must(sandbox: &TestSandbox) {
+    let (s, web) = (Scenario::new(sandbox, "second-choice"), "ingresses/web");
+    let mut opted = ingress("other", "a.example");
+    opted["metadata"]["annotations"] = json!({"federate.dev/global-ingress": "true"});
+    s.hub.apply(&opted);
+    let chosen = || {
+        s.hub
+            .field(web, "/metadata/annotations/ingress.federation.kubernetes.io~1first-cluster")
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    let first = await_text(chosen, "member-");
+    s.assert_settled();
+
+    sandbox.freeze_member(&first).unwrap();
+    let second = if first == "member-1" { "member-2" } else { "member-1" };
+    await_eq(chosen, second);
+    sandbox.thaw_member(&first).unwrap();
+    await_ready(&s, &first, "True");
+    s.assert_settled();
+    assert_eq!(chosen(), second);
+}
+
+fn an_outage_or_a_restart_delays_dns_only(sandbox: &TestSandbox, bind: &mut Bind, flags: &[&str]) {
+    let (s, server) = (Scenario::new(sandbox, "outage"), bind.address());
+    let serial = || ask(server, "federate.test", RecordType::SOA).unwrap();
+    let exists = |service: &str, level: &str| {
+        dig(server, &name(&s, service, level)).is_some_and(|answer| answer != NO_NAME)
+    };
+    s.hub.apply(&list([balanced("web"), deployment("web", 3), balanced("gone"), balanced("lost")]));
+    await_eq(|| dig(server, &name(&s, "web", "")), Some(addresses(&s, WEB)));
+    await_eq(|| exists("gone", ZONE_A) && exists("lost", ZONE_A), true);
+    s.assert_settled();
+
+    let before = serial();
+    block_on(sandbox.kill_controller()).unwrap();
+    block_on(sandbox.start_controller(flags)).unwrap();
+    s.assert_settled();
+    assert_eq!(serial(), before, "a restart wrote to the zone");
+
+    bind.stop();
+    s.hub.kubectl("delete service gone");
+    block_on(sandbox.kill_controller()).unwrap();
+    // Without its finalizers an object just vanishes, as it does from a restored hub.
+    s.hub.kubectl("delete service lost --wait=false");
+    s.hub.patch("services/lost", &json!({"metadata": {"finalizers": null}}));
+    block_on(sandbox.start_controller(flags)).unwrap();
+    s.hub.apply(&list([balanced("new"), deployment("new", 3)]));
+    s.await_rollout("deployments/new");
+
+    bind.restart();
+    await_eq(|| dig(server, &name(&s, "new", "")), Some(addresses(&s, "services/new")));
+    await_eq(|| exists("gone", ZONE_A) || exists("gone", "region-2."), false);
+    s.assert_settled();
+    assert!(exists("lost", ZONE_A), "absence deleted records");
+}

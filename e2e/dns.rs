@@ -93,7 +93,7 @@ fn a_host_name_needs_the_namespaces_leave_and_goes_to_the_older_object() {
     // Of two that are created in one second, the first by namespace is the older.
     allow(&rival);
     rival.hub.apply(&list([web, deployment("web", 3)]));
-    rival.await_event("www.shop.federate.test belongs to an object of another namespace, which came first.");
+    rival.await_event("www.shop.federate.test belongs to an object of another namespace, which is older.");
     await_answer(&s, host, &addresses(&s, WEB));
     s.hub.kubectl("delete service web");
     await_answer(&s, host, &addresses(&rival, WEB));
@@ -127,10 +127,13 @@ fn an_ingress_goes_everywhere_and_its_host_follows_its_backend() {
     s.members[0].kubectl("annotate ingress web local=kept");
     s.hub.kubectl("annotate ingress web team=a");
     s.members[0].await_field(web, "/metadata/annotations", json!({"local": "kept", "team": "a"}));
-    s.hub.kubectl("scale deployment web --replicas=0");
+    s.hub.kubectl("delete service web");
     await_answer(&s, "any.apps.federate.test", &NO_NAME);
     s.assert_settled();
-    assert_eq!(s.hub.list("events"), [Value::Null; 0]);
+    assert!(
+        !s.hub.get("events").to_string().contains("elsewhere.example"),
+        "a host outside the zone is no fault"
+    );
 }
 
 #[test]

@@ -131,7 +131,7 @@ fn a_host_name_balancer_is_resolved(sandbox: &TestSandbox, cloud: Embedded) {
     let mut publisher = Publisher::new(Arc::new(cloud));
     let mut point = |addresses: &[&str]| {
         let answer = Answer::Addresses(addresses.iter().map(|ip| ip.parse().unwrap()).collect());
-        let wanted = Wanted { object: "lb".into(), answer, is_provisional: false };
+        let wanted = Wanted { object: "lb".into(), answer, provisional: None };
         let intent = Intent {
             federation: "cloud".into(),
             hub: "cloud".into(),

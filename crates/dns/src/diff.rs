@@ -53,7 +53,7 @@ impl Mark {
 /// What a name should answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// A and AAAA records. Never empty.
+    /// A and AAAA records. With none, the name does not exist.
     Addresses(BTreeSet<IpAddr>),
     /// A CNAME.
     Alias(Name),
@@ -66,8 +66,9 @@ pub struct Wanted {
     pub object: Arc<str>,
     /// What it should answer.
     pub answer: Answer,
-    /// Made from too little: it is better than nothing, but not than what the zone already says.
-    pub is_provisional: bool,
+    /// Set if the answer was made from too little, so that what the zone already says for this object is
+    /// better. It holds the addresses that must go all the same.
+    pub provisional: Option<BTreeSet<IpAddr>>,
 }
 
 /// What a zone should hold of ours.
@@ -126,8 +127,14 @@ pub(crate) fn diff(zone: &Zone, intent: &Intent) -> (Vec<Change>, Vec<Name>) {
             if is_ours {
                 change(name, Vec::new());
             }
-        } else if !(wanted.is_provisional && is_ours) {
-            change(name, sets(name, mark_name, wanted, intent));
+        } else {
+            let is_its_own = ours.get(name).is_some_and(|(_, mark)| *mark.object == *wanted.object);
+            let dead = wanted.provisional.as_ref().filter(|_| is_its_own);
+            let kept = dead.and_then(|dead| surviving(answers(name), dead));
+            change(
+                name,
+                sets(name, mark_name, kept.as_ref().unwrap_or(&wanted.answer), &wanted.object, intent),
+            );
         }
     }
     for (name, (_, mark)) in ours.iter().filter(|(name, _)| !intent.names.contains_key(name)) {
@@ -141,10 +148,22 @@ pub(crate) fn diff(zone: &Zone, intent: &Intent) -> (Vec<Change>, Vec<Name>) {
     (changes, taken)
 }
 
-fn sets(name: &Name, mark_name: Name, wanted: &Wanted, intent: &Intent) -> Vec<RecordSet> {
+/// What a name answers now, less dead addresses; `None` if that leaves nothing.
+fn surviving<'a>(present: impl Iterator<Item = &'a RecordSet>, dead: &BTreeSet<IpAddr>) -> Option<Answer> {
+    let mut addresses = BTreeSet::new();
+    for set in present {
+        if set.kind == Kind::Cname {
+            return set.values.first()?.parse().ok().map(Answer::Alias);
+        }
+        addresses.extend(set.values.iter().filter_map(|value| value.parse::<IpAddr>().ok()));
+    }
+    Some(&addresses - dead).filter(|left| !left.is_empty()).map(Answer::Addresses)
+}
+
+fn sets(name: &Name, mark_name: Name, answer: &Answer, object: &str, intent: &Intent) -> Vec<RecordSet> {
     let set =
         |kind, values: BTreeSet<String>| RecordSet { name: name.clone(), kind, ttl: intent.ttl, values };
-    let mut sets = match &wanted.answer {
+    let mut sets = match answer {
         Answer::Alias(target) => vec![set(Kind::Cname, [target.to_string()].into())],
         Answer::Addresses(all) => [(Kind::A, true), (Kind::Aaaa, false)]
             .map(|(kind, is_v4)| {
@@ -154,10 +173,13 @@ fn sets(name: &Name, mark_name: Name, wanted: &Wanted, intent: &Intent) -> Vec<R
             .filter(|set| !set.values.is_empty())
             .collect(),
     };
+    if sets.is_empty() {
+        return sets;
+    }
     let mark = Mark {
         federation: intent.federation.to_string(),
         hub: intent.hub.to_string(),
-        object: wanted.object.to_string(),
+        object: object.to_owned(),
     };
     sets.push(RecordSet { name: mark_name, kind: Kind::Txt, ttl: MARK_TTL, values: [mark.text()].into() });
     sets
@@ -194,7 +216,7 @@ mod tests {
             Err(_) => Answer::Alias(name(text)),
         };
         let wanted =
-            |text| Wanted { object: "Service/shop/web".into(), answer: answer(text), is_provisional: false };
+            |text| Wanted { object: "Service/shop/web".into(), answer: answer(text), provisional: None };
         Intent {
             federation: federation.into(),
             hub: "hub".into(),
@@ -251,7 +273,7 @@ mod tests {
         publish(&mut zone, &intent("prod", &[("a.example", "192.0.2.1")]));
         let empty = || intent("prod", &[]);
         let mut guess = intent("prod", &[("a.example", "192.0.2.9")]);
-        guess.names.values_mut().for_each(|wanted| wanted.is_provisional = true);
+        guess.names.values_mut().for_each(|wanted| wanted.provisional = Some(BTreeSet::new()));
         for doubtful in [
             guess,
             Intent { hub: "new".into(), ..empty() },
@@ -262,6 +284,23 @@ mod tests {
             assert_eq!(diff(&zone, &doubtful).0, [], "{doubtful:?}");
         }
         publish(&mut zone, &empty());
+        assert_eq!(zone, Zone::new());
+    }
+
+    #[test]
+    fn doubt_protects_neither_a_dead_address_nor_another_objects() {
+        let mut zone = Zone::new();
+        publish(&mut zone, &intent("prod", &[("a.example", "192.0.2.1 192.0.2.2")]));
+        let mut guess = intent("prod", &[]);
+        let provisional = Some([[192, 0, 2, 1].into()].into());
+        let nothing =
+            Wanted { object: "Service/shop/web".into(), answer: Answer::Addresses([].into()), provisional };
+        guess.names.insert(name("a.example"), nothing.clone());
+        publish(&mut zone, &guess);
+        assert!(lines(&zone).contains("a.example 30 A 192.0.2.2"));
+
+        guess.names.insert(name("a.example"), Wanted { object: "Service/other/web".into(), ..nothing });
+        publish(&mut zone, &guess);
         assert_eq!(zone, Zone::new());
     }
 

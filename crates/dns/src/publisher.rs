@@ -164,7 +164,7 @@ mod tests {
         let wanted = Wanted {
             object: "o".into(),
             answer: Answer::Addresses([[192, 0, 2, 1].into()].into()),
-            is_provisional: false,
+            provisional: None,
         };
         Intent {
             federation: "prod".into(),

@@ -120,15 +120,20 @@ impl Args {
     }
 
     /// Opens the zone. A provider that is down is no error, since it must delay nothing but DNS.
-    pub async fn open(self, zone: ZoneChoice, hub: &Client) -> Result<Dns> {
+    pub async fn open(mut self, zone: ZoneChoice, hub: &Client) -> Result<Dns> {
         let (suffix, ttl) = (zone.suffix.clone(), self.ttl.unwrap_or(Duration::from_secs(30)));
+        if let (Choice::Embedded, Some(apex), true) =
+            (self.provider, &zone.name, self.name_servers.is_empty())
+        {
+            self.name_servers.push(format!("ns.{apex}").parse()?);
+        }
         let mut publisher = Publisher::new(self.provider(zone, ttl, hub).await?);
         match tokio::time::timeout(FIRST_CONTACT, publisher.refresh()).await {
             Ok(Err(error @ Error::Misconfigured(_))) => return Err(error.into()),
             Ok(Err(error)) => tracing::warn!(%error, "DNS waits for its provider"),
             Ok(Ok(())) | Err(_) => {}
         }
-        Ok(Dns { publisher, suffix, ttl, resolvers: self.resolvers })
+        Ok(Dns { publisher, suffix, ttl, name_servers: self.name_servers, resolvers: self.resolvers })
     }
 
     async fn provider(&self, zone: ZoneChoice, ttl: Duration, hub: &Client) -> Result<Arc<dyn Provider>> {

@@ -83,7 +83,7 @@ fn describe(remaining: &[Remaining]) -> String {
     let one = |left: &Remaining| {
         let why = match left.obstacle {
             Obstacle::NoDestination => "no other member has taken them",
-            Obstacle::Replacements => "waiting for replacements",
+            Obstacle::Replacements => "waiting for replacements or DNS",
             Obstacle::Stopping => "stopping",
             Obstacle::Manual => "failover is Manual",
             Obstacle::Frozen => "failover is frozen",

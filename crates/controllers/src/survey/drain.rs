@@ -47,7 +47,7 @@ pub async fn set_maintenance(
 pub enum Obstacle {
     /// No other member has been given them: none can take them, or the controller is not running.
     NoDestination,
-    /// Their replacements are not available yet.
+    /// Their replacements are not available yet, or DNS may still lead to the last of them.
     Replacements,
     /// They have been replaced, and are stopping.
     Stopping,

@@ -40,6 +40,8 @@ pub struct Dns {
     pub suffix: Name,
     /// For every address and alias.
     pub ttl: Duration,
+    /// The names in the zone's NS records, where no records of others protect them.
+    pub name_servers: Vec<Name>,
     /// Resolves load balancers' host names. Empty stands for the system's.
     pub resolvers: Vec<std::net::SocketAddr>,
 }
@@ -62,10 +64,10 @@ pub struct Traffic<'a> {
 
 impl Traffic<'_> {
     /// Runs until dropped.
-    pub async fn run(&self, Dns { publisher, suffix, ttl, resolvers }: Dns) -> Infallible {
+    pub async fn run(&self, Dns { publisher, suffix, ttl, name_servers, resolvers }: Dns) -> Infallible {
         let changed = self.changed.clone();
         let resolver = Resolver::new(&resolvers, move || changed.notify_one());
-        let zone = records::Zone { identity: self.identity, suffix, ttl };
+        let zone = records::Zone { identity: self.identity, suffix, ttl, name_servers };
         let (drafts, refusals) = (watch::Sender::new(None), watch::Sender::new(Vec::new()));
         let draft = self.draft(&zone, &resolver, &drafts);
         tokio::join!(draft, self.publish(publisher, ttl, &drafts, &refusals), self.tell(&drafts, &refusals)).0

@@ -21,6 +21,7 @@ pub struct Zone<'a> {
     pub identity: &'a Identity,
     pub suffix: Name,
     pub ttl: Duration,
+    pub name_servers: Vec<Name>,
 }
 
 fn id_of(key: &Key) -> Arc<str> {
@@ -52,6 +53,7 @@ pub(super) fn draft(map: &Map, zone: &Zone<'_>) -> Draft {
     let mut drafter = Drafter {
         zone,
         places: &map.places,
+        has_lost_places: map.has_lost_places,
         claims: BTreeMap::new(),
         draft: Draft { intent, warnings: Vec::new() },
     };
@@ -68,19 +70,21 @@ struct Served<'a> {
     route: &'a Route,
     id: Arc<str>,
     best: Option<Standing>,
-    is_provisional: bool,
+    /// See [`Wanted::provisional`].
+    provisional: Option<BTreeSet<IpAddr>>,
 }
 
 impl<'a> Served<'a> {
     fn new(route: &'a Route) -> Self {
         let has = |standing| route.targets.iter().any(|target| target.standing == standing);
         let best = route.best();
-        Self {
-            route,
-            id: id_of(&route.key),
-            best,
-            is_provisional: has(Standing::Loading) || (best.is_none() && has(Standing::Dark)),
-        }
+        let is_provisional = has(Standing::Loading) || (best.is_none() && has(Standing::Dark));
+        // The address of a global load balancer is every member's, so one that is down says nothing of it.
+        let is_shared = route.object.front.as_ref().is_some_and(|front| front.global.is_some());
+        let down = route.targets.iter().filter(|target| target.standing == Standing::Down && !is_shared);
+        let provisional =
+            is_provisional.then(|| down.flat_map(|target| target.addresses.iter().copied()).collect());
+        Self { route, id: id_of(&route.key), best, provisional }
     }
 
     fn addresses(&self, places: &[Place], is_near: impl Fn(&Place) -> bool) -> Option<Answer> {
@@ -98,10 +102,11 @@ impl<'a> Served<'a> {
     /// Where no member can be seen, the hub's status is the last that was known.
     fn global(&self, places: &[Place]) -> Option<Answer> {
         self.addresses(places, |_| true).or_else(|| {
-            let status =
-                serde_json::from_str(&self.route.object.status).ok().filter(|_| self.is_provisional)?;
-            let addresses: BTreeSet<_> = Entry::all_in(&status).filter_map(|entry| entry.ip).collect();
-            (!addresses.is_empty()).then_some(Answer::Addresses(addresses))
+            let (dead, status) =
+                (self.provisional.as_ref()?, serde_json::from_str(&self.route.object.status).ok()?);
+            Some(Answer::Addresses(
+                Entry::all_in(&status).filter_map(|entry| entry.ip).filter(|ip| !dead.contains(ip)).collect(),
+            ))
         })
     }
 }
@@ -109,6 +114,7 @@ impl<'a> Served<'a> {
 struct Drafter<'a> {
     zone: &'a Zone<'a>,
     places: &'a [Place],
+    has_lost_places: bool,
     /// An object keeps its name while it has no address.
     claims: BTreeMap<Name, &'a Key>,
     draft: Draft,
@@ -139,15 +145,16 @@ impl<'a> Drafter<'a> {
             } else {
                 "an object of another namespace".into()
             };
-            self.warn(served, "DNSConflict", format!("{name} belongs to {holder}, which came first."));
+            self.warn(served, "DNSConflict", format!("{name} belongs to {holder}, which is older."));
         } else if let Some(answer) = answer {
-            let wanted = Wanted { object: served.id.clone(), answer, is_provisional: served.is_provisional };
+            let wanted =
+                Wanted { object: served.id.clone(), answer, provisional: served.provisional.clone() };
             self.draft.intent.names.insert(name.clone(), wanted);
         }
     }
 
     fn add_standard_names(&mut self, served: &Served<'a>) {
-        self.draft.intent.objects.insert(served.id.clone(), !served.is_provisional);
+        self.draft.intent.objects.insert(served.id.clone(), !self.has_lost_places);
         let (Route { key, object, .. }, places, suffix) = (served.route, self.places, &self.zone.suffix);
         if !object.front.as_ref().is_some_and(|front| front.has_standard_names) {
             return;
@@ -201,7 +208,7 @@ impl<'a> Drafter<'a> {
                     "DNSNameRefused",
                     format!("{name} is outside {suffix}, which this federation manages."),
                 );
-            } else if !is_allowed(&name, served.route.allowed_hostnames.as_deref().unwrap_or_default()) {
+            } else if !self.is_allowed(&name, served.route.allowed_hostnames.as_deref().unwrap_or_default()) {
                 self.warn(
                     served,
                     "DNSNameRefused",
@@ -212,14 +219,22 @@ impl<'a> Drafter<'a> {
             }
         }
     }
-}
 
-/// `patterns` are names joined by commas; `*.NAME` allows everything below NAME.
-fn is_allowed(name: &Name, patterns: &str) -> bool {
-    let mut patterns = patterns.split(',').filter_map(|pattern| pattern.trim().parse::<Name>().ok());
-    patterns.any(|pattern| {
-        pattern == *name || pattern.wildcard_base().is_some_and(|base| *name != base && name.is_within(&base))
-    })
+    /// `patterns` are names joined by commas. `*.NAME` allows everything below NAME but the zone's own servers:
+    /// whoever has one of those names answers for the whole zone.
+    fn is_allowed(&self, name: &Name, patterns: &str) -> bool {
+        let is_server = |server: &Name| {
+            server == name || name.wildcard_base().is_some_and(|base| server.is_within(&base))
+        };
+        let is_below = |base: Name| {
+            *name != base && name.is_within(&base) && !self.zone.name_servers.iter().any(is_server)
+        };
+        let mut patterns = patterns.split(',').filter_map(|pattern| pattern.trim().parse::<Name>().ok());
+        patterns.any(|pattern| {
+            (pattern == *name && name.wildcard_base().is_none())
+                || pattern.wildcard_base().is_some_and(is_below)
+        })
+    }
 }
 
 #[cfg(test)]
@@ -241,7 +256,7 @@ mod tests {
                 "annotations": {"federate.dev/hostname": hostname},
             },
             "spec": {"type": "LoadBalancer"},
-            "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.9"}]}},
+            "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.3"}, {"ip": "192.0.2.9"}]}},
         });
         let target = |(standing, n): (Standing, u8)| Target {
             standing,
@@ -266,7 +281,12 @@ mod tests {
         let identity = Identity { federation: "prod".into(), hub_uid: "hub".into() };
         draft(
             &Map { places, routes, ..Map::default() },
-            &Zone { identity: &identity, suffix: "example".parse().unwrap(), ttl: Duration::from_secs(30) },
+            &Zone {
+                identity: &identity,
+                suffix: "example".parse().unwrap(),
+                ttl: Duration::from_secs(30),
+                name_servers: vec!["ns.shop.example".parse().unwrap()],
+            },
         )
     }
 
@@ -275,10 +295,10 @@ mod tests {
         let names = draft_of(vec![route("web", 0, "", standings)]).intent.names;
         ["a.eu.", "b.eu.", "eu.", ""].map(|level| {
             match names.get(&format!("web.shop.prod.svc.{level}example").parse().unwrap()) {
-                Some(Wanted { answer: Answer::Addresses(all), is_provisional, .. }) => all
+                Some(Wanted { answer: Answer::Addresses(all), provisional, .. }) => all
                     .iter()
                     .map(|ip| ip.to_string().split_off(8))
-                    .chain(is_provisional.then(|| "?".into()))
+                    .chain(provisional.as_ref().map(|_| "?".into()))
                     .collect(),
                 Some(Wanted { answer: Answer::Alias(target), .. }) => {
                     target.as_str().replace("web.shop.prod.svc.", "to ")
@@ -291,14 +311,15 @@ mod tests {
     #[test]
     fn names_fall_back_from_zone_to_region_to_global() {
         assert_eq!(answers([Healthy, Healthy, Healthy]), ["1", "12", "12", "123"]);
-        assert_eq!(answers([Impaired, Healthy, OutOfSight]), ["to eu.example", "2", "2", "2"]);
+        assert_eq!(answers([Retiring, Healthy, OutOfSight]), ["to eu.example", "2", "2", "2"]);
         assert_eq!(answers([Down, Dark, Healthy]), ["to eu.example", "to eu.example", "to example", "3"]);
         assert_eq!(answers([Down, Down, Down]), ["to eu.example", "to eu.example", "to example", "none"]);
     }
 
     #[test]
     fn only_a_lack_of_endpoints_empties_a_name() {
-        assert_eq!(answers([Down, Impaired, OutOfSight])[3], "2");
+        assert_eq!(answers([Partial, Retiring, Partial])[3], "13");
+        assert_eq!(answers([Down, Retiring, OutOfSight])[3], "2");
         assert_eq!(answers([OutOfSight, Down, OutOfSight])[3], "13");
         assert_eq!(answers([Dark, Dark, Down])[3], "9?");
         assert_eq!(answers([Healthy, Loading, Down])[3], "1?");
@@ -315,7 +336,9 @@ mod tests {
             route(
                 "bad",
                 3,
-                &format!("shop.example,elsewhere.test,_federate.www.shop.example,a b.example,{long}"),
+                &format!(
+                    "ns.shop.example,*.shop.example,shop.example,elsewhere.test,_federate.www.shop.example,a b.example,{long}"
+                ),
                 up,
             ),
         ]);
@@ -327,7 +350,17 @@ mod tests {
         let [invalid, refused] = ["bad DNSNameInvalid", "bad DNSNameRefused"];
         assert_eq!(
             told,
-            ["thief DNSConflict", "young DNSConflict", invalid, invalid, refused, refused, invalid]
+            [
+                "thief DNSConflict",
+                "young DNSConflict",
+                refused,
+                invalid,
+                invalid,
+                refused,
+                refused,
+                refused,
+                invalid
+            ]
         );
         assert_eq!(intent.names.values().filter(|wanted| &*wanted.object == "Service/shop/bad").count(), 6);
     }

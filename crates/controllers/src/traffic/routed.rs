@@ -75,7 +75,7 @@ impl Routed {
             for (target, place) in route.targets.iter().zip(&map.places) {
                 // The last controller may have withdrawn it only a moment ago.
                 let is_answered =
-                    Some(target.standing) == best || (is_first && target.standing == Standing::Impaired);
+                    Some(target.standing) == best || (is_first && target.standing == Standing::Retiring);
                 for key in target.needs.iter().filter(|_| is_answered) {
                     all.entry(key.clone()).or_default().insert(place.member.clone(), State::Answered);
                 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use federate_api::{
-    Record,
+    Mode, Record,
     keys::{REGION, ZONE},
 };
 use federate_dns::{Lookup, Name, Resolver};
@@ -26,13 +26,15 @@ use crate::{
 /// After a member's last pod has been told to go, its endpoint may still show as ready for this long.
 const AFTERGLOW: Duration = Duration::from_secs(10);
 
-/// How fit a member is to serve, best first. Only the best of the first three that any member has are used,
+/// How fit a member is to serve, best first. Only the best of the first four that any member has are used,
 /// so that nothing but a lack of endpoints empties a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     Healthy,
-    /// It serves, but is drained, is about to lose its pods, or has only some of the backends.
-    Impaired,
+    /// It has only some of an Ingress's backends.
+    Partial,
+    /// It serves, but is drained or about to lose its pods.
+    Retiring,
     /// It is offline, and served when last seen.
     OutOfSight,
     /// Its state is about to be known.
@@ -89,6 +91,8 @@ pub struct Map {
     pub orphans: BTreeSet<Key>,
     /// Every orphan would be known by now.
     pub is_complete: bool,
+    /// Some member that can be seen has lost its Cluster, and with it its region and zones.
+    pub has_lost_places: bool,
 }
 
 /// Whether some member's caches are still filling for the first time.
@@ -155,6 +159,7 @@ impl<'a> Surveyor<'a> {
             is_complete: self.has_seen_members
                 && hub.is_synced()
                 && vantages.iter().all(|v| v.blind != Some(Standing::Loading)),
+            has_lost_places: vantages.iter().any(|v| v.site.labels.is_none() && v.blind.is_none()),
             ..Map::default()
         };
 
@@ -212,9 +217,12 @@ impl<'a> Surveyor<'a> {
             vantages.iter().map(|vantage| vantage.services_with_endpoints(namespace)).collect();
 
         for (key, object) in fronts {
-            // A Service that the hub lacks has no endpoints that we could see, and neither has one with no selector.
+            // An Ingress's backend with no selector, such as an ExternalName, has no endpoints to go by.
             let backends = object.front.iter().flat_map(|front| &front.backends).filter_map(|name| {
-                let selector = &hub.object(&Service.resource().key(namespace, name))?.pod_labels;
+                let Some(service) = hub.object(&Service.resource().key(namespace, name)) else {
+                    return Some(Backend { name, workloads: Vec::new() });
+                };
+                let selector = &service.pod_labels;
                 let candidates = selector
                     .iter()
                     .map(|label| by_label.get(&label).map_or(&[][..], Vec::as_slice))
@@ -245,18 +253,29 @@ impl<'a> Surveyor<'a> {
         all: &[Vantage<'_>],
     ) -> Target {
         let name = vantage.member.name();
-        let without_addresses = |standing| Target { standing, addresses: BTreeSet::new(), needs: Vec::new() };
-        if record.is_some_and(|record| !record.concerns(name)) {
-            return without_addresses(Standing::Down);
-        }
-        if let Some(standing) = vantage.blind {
-            return without_addresses(standing);
-        }
+        let resolved = self.resolve(vantage.copy(key).as_deref().map_or(&[], Copy::balancer));
+        let idle = |standing| Target {
+            standing,
+            addresses: resolved.clone().unwrap_or_default(),
+            needs: Vec::new(),
+        };
+        let is_empty_by_plan = |backend: &Backend<'_>| {
+            let has_none = |workload: &&Workload| {
+                workload.object.record().is_some_and(|r| r.mode != Mode::None && r.surplus_in(name) == 0)
+                    && workload.share(name) == 0
+            };
+            !backend.workloads.is_empty() && backend.workloads.iter().all(has_none)
+        };
         let served = backends.iter().filter(|backend| ready.contains(backend.name)).count();
-        let addresses = match self.resolve(vantage.copy(key).as_deref().map_or(&[], Copy::balancer)) {
-            _ if served == 0 && !backends.is_empty() => return without_addresses(Standing::Down),
-            Ok(addresses) => addresses,
-            Err(standing) => return without_addresses(standing),
+        let addresses = match (vantage.blind, &resolved) {
+            _ if record.is_some_and(|record| !record.concerns(name)) => return idle(Standing::Down),
+            (Some(_), _) if !backends.is_empty() && backends.iter().all(is_empty_by_plan) => {
+                return idle(Standing::Down);
+            }
+            (Some(standing), _) => return idle(standing),
+            _ if served == 0 && !backends.is_empty() => return idle(Standing::Down),
+            (_, Err(standing)) => return idle(*standing),
+            (_, Ok(addresses)) => addresses.clone(),
         };
 
         // Pods are worth keeping for their traffic only if it has somewhere else to go in the end.
@@ -275,7 +294,7 @@ impl<'a> Surveyor<'a> {
         };
         let is_leaving = record.is_some_and(|record| record.leaving.contains(&**name));
         if (is_leaving || backends.iter().any(is_emptying)) && !backends.iter().any(has_heir) {
-            return without_addresses(Standing::Down);
+            return idle(Standing::Down);
         }
         if backends.iter().any(is_emptying) {
             self.retiring.insert((key.clone(), name.clone()), Instant::now());
@@ -284,9 +303,8 @@ impl<'a> Surveyor<'a> {
             && self.retiring.contains_key(&(key.clone(), name.clone()));
         let standing = match () {
             () if !vantage.is_trusted => Standing::OutOfSight,
-            () if is_leaving || is_retiring || vantage.site.drain.is_some() || served < backends.len() => {
-                Standing::Impaired
-            }
+            () if is_leaving || is_retiring || vantage.site.drain.is_some() => Standing::Retiring,
+            () if served < backends.len() => Standing::Partial,
             () => Standing::Healthy,
         };
         let mut needs = vec![key.clone()];

@@ -55,7 +55,7 @@ impl Suite {
                 .map(str::parse)
                 .collect::<Result<_, _>>()
                 .map_or_else(|_| Answer::Alias(self.name(text)), Answer::Addresses),
-            is_provisional: false,
+            provisional: None,
         };
         let intent = Intent {
             federation: federation.into(),

@@ -155,7 +155,7 @@ async fn a_project_with_lower_quotas_still_gets_every_name() {
     let (provider, cloud) = shop().await;
     cloud.lock().sets_per_change = 10;
     let answer = Answer::Addresses([[192, 0, 2, 1].into()].into());
-    let wanted = Wanted { object: "Service/shop/web".into(), answer, is_provisional: false };
+    let wanted = Wanted { object: "Service/shop/web".into(), answer, provisional: None };
     let intent = Intent {
         federation: "prod".into(),
         hub: "hub".into(),

@@ -43,6 +43,7 @@ pub struct Report {
     latencies: Vec<Duration>,
     writes_at_rest: u64,
     idle_cpu: Duration,
+    /// In KiB.
     peak_memory: u64,
 }
 
@@ -173,7 +174,7 @@ impl fmt::Display for Report {
         writeln!(
             f,
             "Controller peak memory                 {:>6.1} MiB\n",
-            self.peak_memory as f64 / f64::from(1 << 20)
+            self.peak_memory as f64 / 1024.0
         )?;
         writeln!(f, "{}  every change within {TARGET:?}", verdict(slowest <= TARGET))?;
         writeln!(f, "{}  no provider write at rest", verdict(self.writes_at_rest == 0))

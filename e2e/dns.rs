@@ -20,18 +20,18 @@ use crate::support::{
 const WEB: &str = "services/web";
 const NO_NAME: [&str; 1] = ["NXDOMAIN"];
 
-fn lookup(server: SocketAddr, name: &str) -> Option<Vec<String>> {
+pub fn lookup(server: SocketAddr, name: &str) -> Option<Vec<String>> {
     ask(server, name, RecordType::A)
 }
 
 /// A Service's standard name at a level such as `region-1.`, or globally for the empty one.
-fn name(s: &Scenario<'_>, service: &str, level: &str) -> String {
+pub fn name(s: &Scenario<'_>, service: &str, level: &str) -> String {
     let federation = s.hub.field("/api/v1/namespaces/federate-system/configmaps/federation", "/data/name");
     format!("{service}.{}.{}.svc.{level}federate.test", s.namespace, federation.as_str().unwrap())
 }
 
 /// Each member's address for an object.
-fn addresses(s: &Scenario<'_>, object: &str) -> Vec<String> {
+pub fn addresses(s: &Scenario<'_>, object: &str) -> Vec<String> {
     let read = |member: &Cluster| {
         let address =
             || member.field(object, "/status/loadBalancer/ingress/0/ip").as_str().map(str::to_owned);
@@ -41,12 +41,12 @@ fn addresses(s: &Scenario<'_>, object: &str) -> Vec<String> {
     s.members.iter().map(read).collect()
 }
 
-fn balanced(name: &str) -> Value {
+pub fn balanced(name: &str) -> Value {
     service(name, json!({"type": "LoadBalancer"}))
 }
 
 #[track_caller]
-fn await_answer(s: &Scenario<'_>, name: &str, wanted: &[impl AsRef<str>]) {
+pub fn await_answer(s: &Scenario<'_>, name: &str, wanted: &[impl AsRef<str>]) {
     let wanted: Vec<_> = wanted.iter().map(|record| record.as_ref().to_owned()).collect();
     await_eq(|| lookup(s.sandbox.dns_address(), name), Some(wanted));
 }

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, reason = "clippy does not count a test's helpers as tests")]
 
+mod adoption;
 mod autoscaling;
 mod bad_input;
 mod brake;
@@ -16,6 +17,7 @@ mod faults;
 mod helm;
 mod hosted;
 mod jobs;
+mod moving;
 mod operations;
 mod placement;
 mod plan;

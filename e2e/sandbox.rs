@@ -204,7 +204,7 @@ async fn every_way_of_stopping_leaves_no_process_and_up_resumes() {
 fn bad_input_is_refused_and_makes_nothing() {
     let parent = tempfile::tempdir().unwrap();
     let dir = parent.path().join("new");
-    refused(&dir, "up --members 0", "cannot have 0 members");
+    refused(&dir, "up --members 31", "cannot have 31 members");
     refused(&dir, "up --bin-dir no-such-directory", "has no executable etcd, kube-apiserver");
     refused(&dir, "up member-1", "there is no sandbox in");
     refused(&dir, "down", "there is no sandbox in");

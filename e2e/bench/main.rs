@@ -9,6 +9,7 @@ mod failover;
 mod handover;
 #[path = "../support/lookup.rs"]
 mod lookup;
+mod moving;
 mod observer;
 mod propagation;
 mod rig;
@@ -52,6 +53,8 @@ enum Scenario {
     Handover,
     /// How soon an exported endpoint reaches the rest of its set, and what that writes to the hub.
     Sets,
+    /// 5,000 objects from one hub to another, beside creating them directly.
+    Move,
 }
 
 #[tokio::main]
@@ -70,6 +73,7 @@ async fn run(args: Args) -> Result<()> {
             Scenario::Dns => println!("\n{}", dns::run(args.objects).await?),
             Scenario::Failover => println!("\n{}", failover::run().await?),
             Scenario::Handover => println!("\n{}", handover::run().await?),
+            Scenario::Move => println!("\n{}", moving::run().await?),
             Scenario::Sets => println!("\n{}", sets::run().await?),
             Scenario::Propagation => println!("\n{}", propagation::run(args.objects, args.members).await?),
         }

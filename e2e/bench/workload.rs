@@ -1,6 +1,8 @@
 //! The Deployments that every route delivers.
 
+use anyhow::Result;
 use federate_informer::{Key, Resource};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 pub const DEPLOYMENT: &Resource = &Resource::new("apps", "v1", "Deployment", "deployments");
@@ -10,6 +12,12 @@ pub const REPLICAS: u32 = 30;
 pub const IMAGE_PATH: &str = "/spec/template/spec/containers/0/image";
 pub const FIRST_IMAGE: &str = "registry.example/shop/web:1.0.0";
 pub const EDITED_IMAGE: &str = "registry.example/shop/web:1.0.1";
+
+pub const WRITERS: usize = 16;
+
+pub async fn by_writers(jobs: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
+    stream::iter(jobs).buffer_unordered(WRITERS).try_collect().await
+}
 
 pub fn key(namespace: &str, index: usize) -> Key {
     DEPLOYMENT.key(namespace, &format!("web-{index:05}"))

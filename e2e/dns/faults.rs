@@ -140,6 +140,8 @@ fn a_host_name_balancer_is_resolved(sandbox: &TestSandbox, cloud: Embedded) {
             names: [("lb.cloud.test".parse().unwrap(), wanted)].into(),
             objects: Default::default(),
             drops_unlisted: true,
+            takes_over: true,
+            released: Default::default(),
         };
         assert_eq!(block_on(publisher.publish(&intent)).changed, 1);
     };

@@ -7,6 +7,7 @@ pub mod lookup;
 pub mod objects;
 pub mod sandbox;
 mod scenario;
+pub mod witness;
 
 use std::{
     fmt::Debug,

@@ -77,13 +77,16 @@ impl<'a> Scenario<'a> {
 
     /// The same, with `input` on its standard input.
     pub fn federate_with(&self, words: &str, input: &str) -> Result<String, String> {
+        outcome(run_with(&mut self.command(words), input))
+    }
+
+    /// The same, yet to be started.
+    pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_federate"));
         // As for kubectl, a listed file that does not exist is no error.
         let kubeconfigs = std::env::join_paths(["absent", "hub"].map(|name| self.sandbox.kubeconfig(name)));
-        outcome(run_with(
-            command.args(words.split_whitespace()).env("KUBECONFIG", kubeconfigs.unwrap()),
-            input,
-        ))
+        command.args(words.split_whitespace()).env("KUBECONFIG", kubeconfigs.unwrap());
+        command
     }
 
     /// One field of an object in each member.

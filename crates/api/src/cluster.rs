@@ -24,6 +24,7 @@ use crate::Labels;
     printcolumn = r#"{"name":"Region","type":"string","jsonPath":".status.region"}"#,
     printcolumn = r#"{"name":"Failover","type":"string","jsonPath":".status.conditions[?(@.type==\"Failover\")].reason"}"#,
     printcolumn = r#"{"name":"Cordoned","type":"boolean","jsonPath":".spec.cordoned"}"#,
+    printcolumn = r#"{"name":"Paused","type":"boolean","jsonPath":".spec.paused"}"#,
     printcolumn = r#"{"name":"Held","type":"integer","jsonPath":".status.held.count"}"#,
     printcolumn = r#"{"name":"Orphans","type":"integer","jsonPath":".status.orphans.count"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
@@ -48,6 +49,9 @@ pub struct ClusterSpec {
     /// Set by `federate cordon`: the member is given no more replicas of divided workloads.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cordoned: bool,
+    /// Set by `federate pause`: nothing is written to the member. The condition Paused acknowledges it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// Set by `federate drain`: its replicas of divided workloads move away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
@@ -77,6 +81,7 @@ pub struct SecretRef {
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
     /// Ready is true while the member answers probes. Failover tells what becomes of its replicas otherwise.
+    /// Paused is there once the writes to a paused member have ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The member's Kubernetes version.

@@ -63,6 +63,25 @@ pub const JOINED_AS: &str = "federate.dev/joined-context";
 /// Annotation on a Cluster: `unjoin` is under way, and the controller must leave the member alone.
 pub const LEAVING: &str = "federate.dev/leaving";
 
+/// Annotation on a hub object: `"true"` stops all writes for it, and for its contents if it is a Namespace.
+pub const PAUSED: &str = "federate.dev/paused";
+/// Annotation on a paused hub object: the controller's writes for it have ended.
+pub const PAUSE_ACKNOWLEDGED: &str = "federate.dev/pause-acknowledged";
+/// Annotation on a hub object: no move begins while it is there.
+pub const BLOCK_MOVE: &str = "federate.dev/block-move";
+/// Cluster API's annotation of the same meaning.
+pub const CLUSTERCTL_BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
+/// Annotation on a hub object: the move or restore that created it.
+pub const MOVED_BY: &str = "federate.dev/moved-by";
+/// Annotation on a Cluster: when this hub took the member over. Of two hubs, the later has it.
+pub const TAKEN_OVER_AT: &str = "federate.dev/taken-over-at";
+/// Annotation on a hub object: `"true"` takes over foreign objects of its name in members.
+pub const ADOPT: &str = "federate.dev/adopt";
+/// Annotation on a Namespace: `"true"` lets its objects [`ADOPT`].
+pub const ALLOW_ADOPTION: &str = "federate.dev/allow-adoption";
+/// Annotation on a Namespace or another cluster-scoped hub object: `federate release` has let its copies go.
+pub const RELEASED: &str = "federate.dev/released";
+
 /// Helm's annotation on a hook.
 pub const HELM_HOOK: &str = "helm.sh/hook";
 

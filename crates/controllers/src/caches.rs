@@ -11,25 +11,30 @@ use crate::{
     view::View,
 };
 
+/// Whom the caches serve.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Command,
+    Controller,
+    /// A controller that needs members' endpoints too.
+    ControllerWithDns,
+}
+
 pub struct Caches {
     pub view: Arc<View>,
     /// Queues every object that a change concerns.
     pub waker: Arc<Waker>,
     /// Signals that a Cluster's or a policy's status may be out of date.
     pub status_changed: Arc<Notify>,
+    /// Signals that the federation may have been paused or resumed.
+    pub switched: Notify,
     pub roster: Roster,
     pub catalog: Catalog,
 }
 
 impl Caches {
-    /// Members' endpoints are watched only `with_endpoints`.
-    pub fn new(
-        environment: Environment,
-        identity: &Identity,
-        settings: Settings,
-        with_endpoints: bool,
-    ) -> Self {
-        let hub = Arc::new(Hub::new(environment.hub));
+    pub fn new(environment: Environment, identity: &Identity, settings: Settings, purpose: Purpose) -> Self {
+        let hub = Hub::new(environment.hub, identity.arrival.clone());
         let waker = Arc::new(Waker::new(hub.clone()));
         let status_changed = Arc::new(Notify::new());
 
@@ -43,9 +48,11 @@ impl Caches {
             }
         });
         let view = Arc::new(View::new(settings, environment.clock, hub, fleet));
-        let roster = Roster::new(view.clone(), environment.connector, identity.hub_uid.clone());
+        let roster =
+            Roster::new(view.clone(), environment.connector, identity.clone(), purpose != Purpose::Command);
+        let with_endpoints = purpose == Purpose::ControllerWithDns;
         let catalog = Catalog::new(view.clone(), waker.clone(), identity.federation.clone(), with_endpoints);
-        Self { view, waker, status_changed, roster, catalog }
+        Self { view, waker, status_changed, switched: Notify::new(), roster, catalog }
     }
 
     /// Runs until dropped. It only reads.
@@ -59,6 +66,10 @@ impl Caches {
         let mut jobs: Vec<BoxFuture<'_, Infallible>> = vec![
             Box::pin(self.roster.run()),
             Box::pin(self.catalog.run()),
+            Box::pin(hub.pause.run(client, |_| {
+                self.switched.notify_waiters();
+                waker.wake_everything();
+            })),
             Box::pin(hub.definitions.run(client, |change| waker.on_definition(change))),
             Box::pin(hub.revisions.run(client, |change| waker.on_revision(change))),
             Box::pin(hub.tombstones.run(client, |change| waker.on_tombstone(change))),

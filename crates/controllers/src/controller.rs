@@ -11,18 +11,20 @@ use std::{
     time::Duration,
 };
 
-use federate_informer::{Client, credential};
+use federate_informer::{Client, Error, Verb, credential};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
+use serde_json::json;
 
 use crate::{
     Settings, StartError,
-    caches::Caches,
+    caches::{Caches, Purpose},
     cloud,
     engine::{Engine, Reporter},
     install::{self, Identity},
     leader::Leader,
     metrics::{Gauges, Metrics},
+    pause::switch::{self, Switch},
     sets, status,
     traffic::{Dns, Traffic, ingress_uid},
 };
@@ -30,6 +32,9 @@ use crate::{
 /// How long a stop waits for the hub to take the Lease back.
 const RESIGN_PATIENCE: Duration = Duration::from_secs(1);
 const INSTALL_RETRY: Duration = Duration::from_secs(1);
+const CACHE_PATIENCE: Duration = Duration::from_secs(10);
+/// How often a pause looks whether the last write has ended.
+const DRAIN_POLL: Duration = Duration::from_millis(10);
 
 /// The wall clock. Durations are measured on tokio's clock.
 pub trait Clock: Send + Sync {
@@ -127,6 +132,7 @@ impl Controller {
         instance: String,
         settings: Settings,
     ) -> Result<Self, StartError> {
+        let settings = Settings { is_named_by_flag: name.is_some(), ..settings };
         let identity = install::prepare(&hub, name, &settings).await?;
         let leader = Arc::new(Leader::new(&hub, clock.clone(), instance));
         let fenced = Environment {
@@ -135,7 +141,8 @@ impl Controller {
             clock,
             dns: None,
         };
-        let caches = Caches::new(fenced, &identity, settings, dns.is_some());
+        let purpose = if dns.is_some() { Purpose::ControllerWithDns } else { Purpose::Controller };
+        let caches = Caches::new(fenced, &identity, settings, purpose);
         let view = &caches.view;
         if dns.is_some() {
             view.routed.expect();
@@ -171,6 +178,7 @@ impl Controller {
         self.metrics.render(&Gauges {
             queue_depth: waker.queue.len(),
             is_leader: self.leader.is_leading(),
+            is_paused: view.hub.switch().is_paused(),
             // A watch does not notice a hub that hangs, and the election does.
             is_hub_synced: view.hub.is_synced() && (self.leader.is_leading() || self.leader.is_standby()),
             members: members
@@ -190,8 +198,26 @@ impl Controller {
         };
         let is_leading = || self.leader.is_leading();
         let maintenance =
-            install::maintain(&self.hub, self.federation(), &self.caches.view.settings, is_leading);
+            install::maintain(&self.hub, &self.identity, &self.caches.view.settings, is_leading);
         tokio::join!(self.caches.run(), maintenance, work).0
+    }
+
+    /// Waits until a move or a restore has changed the hub under this controller. It writes nothing from then on,
+    /// and a new one must be installed.
+    pub async fn superseded(&self) {
+        let has_arrived =
+            |switch: &Switch| switch.arrival != self.identity.arrival && switch.journal.is_none();
+        self.until_switched(|switch| self.caches.view.hub.pause.is_synced() && has_arrived(switch)).await;
+    }
+
+    async fn until_switched(&self, is_wanted: impl Fn(&Switch) -> bool) {
+        loop {
+            let switched = self.caches.switched.notified();
+            if is_wanted(&self.caches.view.hub.switch()) {
+                return;
+            }
+            switched.await;
+        }
     }
 
     /// Hands over to a standby. Call it once [`Controller::run`] has been dropped.
@@ -202,19 +228,8 @@ impl Controller {
     }
 
     async fn take_turns(&self) -> Infallible {
-        let waker = &self.caches.waker;
         loop {
-            // A term begins by planning everything, so what is queued before it is of no use.
-            let discard = async {
-                loop {
-                    waker.take_change(waker.queue.next().await.key());
-                    tokio::task::consume_budget().await;
-                }
-            };
-            tokio::select! {
-                () = self.leader.elected() => {}
-                () = discard => {}
-            }
+            self.idly(self.leader.elected()).await;
             tracing::info!("leading");
             self.leader.while_leading(self.lead()).await;
             self.is_working.store(false, Ordering::Relaxed);
@@ -222,18 +237,87 @@ impl Controller {
         }
     }
 
+    /// Work begins by planning everything, so what is queued before it is of no use.
+    async fn idly(&self, wait: impl Future<Output = ()>) {
+        let waker = &self.caches.waker;
+        let discard = async {
+            loop {
+                waker.take_change(waker.queue.next().await.key());
+                tokio::task::consume_budget().await;
+            }
+        };
+        tokio::select! {
+            () = wait => {}
+            () = discard => {}
+        }
+    }
+
     async fn lead(&self) -> Infallible {
-        let Caches { view, waker, status_changed, .. } = &self.caches;
-        // The last leader may have been another release, or had other flags.
-        while let Err(error) = install::take_over(&view.hub.client, self.federation(), &view.settings).await {
+        let hub = &self.caches.view.hub;
+        while let Err(error) = self.take_office().await {
             tracing::warn!(%error, "cannot set up the hub");
             tokio::time::sleep(INSTALL_RETRY).await;
         }
+        self.is_working.store(true, Ordering::Relaxed);
+        loop {
+            let switch = hub.switch();
+            if switch.is_paused() != switch.acknowledged {
+                self.acknowledge(&switch).await;
+            } else if switch.is_paused() {
+                tracing::info!("paused");
+                self.idly(self.until_switched(|now| *now != *switch)).await;
+            } else {
+                let halted = async {
+                    self.until_switched(|now| now.is_paused() || now.acknowledged).await;
+                    self.drained().await;
+                };
+                tokio::select! {
+                    never = self.work() => match never {},
+                    () = halted => {}
+                }
+            }
+        }
+    }
+
+    async fn take_office(&self) -> Result<(), Error> {
+        let view = &self.caches.view;
+        let hub = &view.hub;
+        // Whoever paused while the Lease was free counts on this being read before any write.
+        let version = Switch::get(&hub.ungated).await?.version;
+        let caught_up = self.until_switched(|cached| hub.pause.is_synced() && cached.version >= version);
+        tokio::time::timeout(CACHE_PATIENCE, caught_up).await.map_err(|_| Error::Timeout(CACHE_PATIENCE))?;
+        if hub.switch().journal.is_some() {
+            return Ok(());
+        }
+        // The last leader may have been another release, or had other flags.
+        install::take_over(&hub.ungated, self.federation(), &view.settings).await
+    }
+
+    async fn drained(&self) {
+        while !self.caches.view.hub.in_flight.is_empty() {
+            tokio::time::sleep(DRAIN_POLL).await;
+        }
+    }
+
+    /// Says that writes have ended, or that they are about to begin again.
+    async fn acknowledge(&self, switch: &Switch) {
+        let hub = &self.caches.view.hub;
+        self.drained().await;
+        let metadata = json!({"resourceVersion": switch.version.map(|version| version.to_string())});
+        let patch =
+            json!({"metadata": metadata, "data": {"acknowledged": switch.is_paused().then_some("true")}});
+        let is_current = switch.is_paused() || switch.arrival == hub.arrival;
+        if !is_current || hub.pause.write(&hub.ungated, &switch::key(), Verb::Merge(&patch)).await.is_err() {
+            let _ = tokio::time::timeout(INSTALL_RETRY, self.until_switched(|now| now != switch)).await;
+        }
+    }
+
+    async fn work(&self) -> Infallible {
+        let Caches { view, waker, status_changed, .. } = &self.caches;
         let federation = self.identity.federation.clone();
         let engine =
             Engine::new(federation, view.clone(), waker.clone(), self.reporter.clone(), self.metrics.clone());
         waker.wake_everything();
-        self.is_working.store(true, Ordering::Relaxed);
         let statuses = status::publish(view, &self.metrics, status_changed);
         let sets = sets::run(view, &self.identity.federation);
         let clouds = cloud::run(view, &self.identity.federation, &self.reporter);
@@ -247,6 +331,7 @@ impl Controller {
             changed: &self.caches.waker.anything,
             identity: &self.identity,
             leader: &self.leader,
+            is_in_office: &self.is_working,
             reporter: &self.reporter,
             metrics: &self.metrics,
         };

@@ -11,6 +11,9 @@ pub enum CommandError {
     /// A request to the hub failed.
     #[error("a request to the hub failed: {0}")]
     Hub(federate_informer::Error),
+    /// A request to the hub that a move goes to failed.
+    #[error("a request to the target failed: {0}")]
+    Target(federate_informer::Error),
     /// A request to the member failed.
     #[error("a request to the member failed: {0}")]
     Member(federate_informer::Error),

@@ -23,6 +23,10 @@ use crate::{
     install::guards,
     kinds::{self, Discovered, Kind},
     model::{Digest, HubObject, Revision, StoredRevision, TEMPLATE_HASH, text, time},
+    pause::{
+        gate::{self, InFlight},
+        switch::{self, Switch},
+    },
     policy::Policy,
     sets::crds::CLUSTER_SET,
 };
@@ -135,7 +139,14 @@ impl Grave {
 
 /// The hub, and all that is watched there.
 pub struct Hub {
+    /// Its writes pass the [`gate`].
     pub client: Client,
+    /// For acknowledging a pause.
+    pub ungated: Client,
+    pub in_flight: InFlight,
+    /// The [`Switch::arrival`] that these caches began with.
+    pub arrival: String,
+    pub pause: Cache<Switch>,
     /// One per federated kind, the special ones first. Empty until discovery has succeeded.
     shelves: RwLock<Arc<[Arc<Shelf>]>>,
     /// Every shelf has been filled or has failed, once.
@@ -154,7 +165,7 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, arrival: String) -> Arc<Self> {
         let revisions = Query {
             labels: Some(format!("{HUB_ONLY}=true,{TEMPLATE_HASH}")),
             ..Query::all(kinds::ReplicaSet.resource())
@@ -168,8 +179,16 @@ impl Hub {
                 time(&object["metadata"]["creationTimestamp"]).filter(|_| !guards::is_edited(&object))
             })
         };
-        Self {
-            client,
+        let pause = Query {
+            fields: Some(format!("metadata.name={}", switch::key().name)),
+            ..Query::within(switch::key().resource, SYSTEM_NAMESPACE)
+        };
+        Arc::new_cyclic(|hub| Self {
+            client: gate::guard(&client, hub.clone(), None),
+            ungated: client,
+            in_flight: InFlight::default(),
+            arrival,
+            pause: Cache::new(pause, |_, object| Some(Switch::read(&object))),
             shelves: RwLock::default(),
             has_loaded: AtomicBool::new(false),
             definitions: Cache::new(Query::all(CRD), Defined::read),
@@ -184,7 +203,7 @@ impl Hub {
                 |_, secret| kubeconfig_in(&secret),
             ),
             guard: [guard(guards::POLICY), guard(guards::BINDING)],
-        }
+        })
     }
 
     pub fn shelves(&self) -> Arc<[Arc<Shelf>]> {
@@ -212,6 +231,7 @@ impl Hub {
     pub fn is_synced(&self) -> bool {
         self.has_loaded()
             && self.shelves.read().iter().take(kinds::SPECIAL.len()).all(|shelf| shelf.is_synced())
+            && self.pause.is_synced()
             && self.definitions.is_synced()
             && self.revisions.is_synced()
             && self.guard.iter().all(|cache| cache.is_synced())
@@ -234,6 +254,7 @@ impl Hub {
         objects
             .chain(ours)
             .chain([
+                self.pause.error(),
                 self.definitions.error(),
                 self.tombstones.error(),
                 self.clusters.error(),

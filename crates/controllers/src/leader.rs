@@ -68,6 +68,22 @@ pub async fn await_renewal(hub: &Client) -> Result<(), Error> {
     Ok(())
 }
 
+/// Watches the Lease for proof that nobody leads.
+#[derive(Default)]
+pub struct Vigil(Option<(Value, Instant)>);
+
+impl Vigil {
+    /// Whether the Lease is free, or has gone unrenewed since so long ago a call that its holder has stopped.
+    pub async fn is_vacant(&mut self, hub: &Client) -> Result<bool, Error> {
+        let lease = hub.get(&key()).await?.unwrap_or_default();
+        let is_free = holder(&lease).is_none();
+        let since =
+            self.0.take().filter(|(seen, _)| *seen == lease).map_or_else(Instant::now, |(_, since)| since);
+        self.0 = Some((lease, since));
+        Ok(is_free || since.elapsed() >= LEASE)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Role {
     Undecided,

@@ -4,6 +4,7 @@
 //! One object's path: `hub` caches it, `view` takes a snapshot with `policy`'s decision, `plan` works out
 //! the next step, `engine::execute` hands the actions to the members' lanes, and `engine::write` sends them.
 
+pub mod adoption;
 mod caches;
 mod catalog;
 mod cloud;
@@ -19,18 +20,23 @@ mod leader;
 pub mod membership;
 mod metrics;
 mod model;
+mod pause;
 mod plan;
 mod policy;
+mod progress;
 mod sets;
 mod settings;
 mod status;
 pub mod survey;
 mod traffic;
+pub mod transfer;
 mod view;
 
 pub use controller::{Clock, Connector, Controller, Environment};
 pub use error::CommandError;
 pub use install::Error as StartError;
+pub use pause::{Acknowledged, set_paused};
+pub use progress::Progress;
 pub use sets::convert;
 pub use settings::{DefaultDeletion, Settings};
 pub use traffic::Dns;

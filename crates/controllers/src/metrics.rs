@@ -20,6 +20,7 @@ pub struct Metrics {
     failovers: IntCounterVec,
     queue_depth: IntGauge,
     leader: IntGauge,
+    paused: IntGauge,
     hub_synced: IntGauge,
     dns_changes: IntCounter,
     dns_errors: IntCounter,
@@ -31,6 +32,7 @@ pub struct Metrics {
 pub struct Gauges<'a> {
     pub queue_depth: usize,
     pub is_leader: bool,
+    pub is_paused: bool,
     pub is_hub_synced: bool,
     /// Each with whether it is ready.
     pub members: Vec<(&'a str, bool)>,
@@ -76,6 +78,7 @@ impl Metrics {
             )?,
             queue_depth: gauge("federate_queue_depth", "Objects that are due or scheduled to be planned.")?,
             leader: gauge("federate_leader", "1 while this controller leads.")?,
+            paused: gauge("federate_paused", "1 while the federation is paused.")?,
             hub_synced: gauge("federate_hub_synced", "1 while this controller is in step with the hub.")?,
             dns_changes: counter(
                 "federate_dns_changes_total",
@@ -118,6 +121,7 @@ impl Metrics {
     pub fn render(&self, gauges: &Gauges<'_>) -> String {
         self.queue_depth.set(gauges.queue_depth.try_into().unwrap_or(i64::MAX));
         self.leader.set(gauges.is_leader.into());
+        self.paused.set(gauges.is_paused.into());
         self.hub_synced.set(gauges.is_hub_synced.into());
         let present: BTreeSet<_> = gauges.members.iter().map(|(member, _)| (*member).to_owned()).collect();
         for member in std::mem::replace(&mut *self.members.lock(), present.clone()).difference(&present) {
@@ -148,6 +152,7 @@ mod tests {
         metrics.count_member_write("gone", false);
         metrics.count_failover("gone");
         let text = metrics.render(&Gauges {
+            is_paused: false,
             queue_depth: 0,
             is_leader: true,
             is_hub_synced: true,

@@ -109,7 +109,7 @@ impl View {
     }
 
     /// See [`Subject::new`]. Whether a binding's accounts are propagated takes a look at other Namespaces.
-    fn subject<'a>(
+    pub fn subject<'a>(
         &self,
         key: &'a Key,
         object: &'a HubObject,

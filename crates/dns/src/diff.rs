@@ -12,6 +12,8 @@ use crate::{Change, InvalidName, Kind, Name, RecordSet};
 const MARK_LABEL: &str = "_federate.";
 const WILDCARD_MARK_LABEL: &str = "_federate-wildcard.";
 const MARK_TTL: u32 = 300;
+/// Stands for the hub in the mark of a name that none manages.
+const RELEASED: &str = "released";
 
 /// Who manages a name, as its TXT record says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +91,10 @@ pub struct Intent {
     /// Whether names go whose object is not listed. Even then they go only if this hub wrote them: to a new
     /// hub, every object is missing.
     pub drops_unlisted: bool,
+    /// Whether names that another hub wrote last may be changed. A hub that has been replaced must leave them.
+    pub takes_over: bool,
+    /// Namespaces whose names stay as they are for good, unless they are wanted again.
+    pub released: BTreeSet<Arc<str>>,
 }
 
 /// Record sets by name.
@@ -105,6 +111,7 @@ pub(crate) fn diff(zone: &Zone, intent: &Intent) -> (Vec<Change>, Vec<Name>) {
     let answers =
         |name: &Name| at(name).iter().filter(|set| matches!(set.kind, Kind::A | Kind::Aaaa | Kind::Cname));
 
+    let may_change = |mark: &Mark| intent.takes_over || *mark.hub == *intent.hub;
     let (mut changes, mut taken) = (Vec::new(), Vec::new());
     let mut change = |name: &Name, wanted: Vec<RecordSet>| {
         let present: Vec<_> = answers(name).chain(ours.get(name).map(|(set, _)| *set)).collect();
@@ -117,6 +124,9 @@ pub(crate) fn diff(zone: &Zone, intent: &Intent) -> (Vec<Change>, Vec<Name>) {
     };
     for (name, wanted) in intent.names.iter().filter(|(name, _)| name.is_within(&intent.suffix)) {
         let (is_ours, Ok(mark_name)) = (ours.contains_key(name), Mark::name_for(name)) else { continue };
+        if ours.get(name).is_some_and(|(_, mark)| !may_change(mark)) {
+            continue;
+        }
         let is_claimed = !is_ours && (answers(name).next().is_some() || !at(&mark_name).is_empty());
         let is_in_the_way = |set: &RecordSet| {
             set.kind == Kind::Special
@@ -137,9 +147,15 @@ pub(crate) fn diff(zone: &Zone, intent: &Intent) -> (Vec<Change>, Vec<Name>) {
             );
         }
     }
-    for (name, (_, mark)) in ours.iter().filter(|(name, _)| !intent.names.contains_key(name)) {
+    for (name, (set, mark)) in ours.iter().filter(|(name, _)| !intent.names.contains_key(name)) {
+        if mark.hub == RELEASED || !may_change(mark) {
+            continue;
+        }
         let unlisted = intent.drops_unlisted && *mark.hub == *intent.hub;
-        if intent.objects.get(mark.object.as_str()).copied().unwrap_or(unlisted) {
+        if mark.object.split('/').nth(1).is_some_and(|namespace| intent.released.contains(namespace)) {
+            let values = [Mark { hub: RELEASED.into(), ..mark.clone() }.text()].into();
+            change(name, answers(name).cloned().chain([RecordSet { values, ..(*set).clone() }]).collect());
+        } else if intent.objects.get(mark.object.as_str()).copied().unwrap_or(unlisted) {
             change(name, Vec::new());
         }
     }
@@ -225,6 +241,8 @@ mod tests {
             names: names.iter().map(|(at, text)| (name(at), wanted(text))).collect(),
             objects: BTreeMap::new(),
             drops_unlisted: true,
+            takes_over: true,
+            released: Default::default(),
         }
     }
 
@@ -284,6 +302,44 @@ mod tests {
             assert_eq!(diff(&zone, &doubtful).0, [], "{doubtful:?}");
         }
         publish(&mut zone, &empty());
+        assert_eq!(zone, Zone::new());
+    }
+
+    #[test]
+    fn a_replaced_hub_leaves_its_successors_names_alone() {
+        let mut zone = Zone::new();
+        let from = |hub: &str, address, takes_over| Intent {
+            hub: hub.into(),
+            takes_over,
+            ..intent("prod", &[("a.example", address)])
+        };
+        publish(&mut zone, &from("old", "192.0.2.1", false));
+        publish(&mut zone, &from("new", "192.0.2.2", true));
+        let deleting = Intent {
+            names: BTreeMap::new(),
+            objects: [("Service/shop/web".into(), true)].into(),
+            ..from("old", "192.0.2.1", false)
+        };
+        for stale in [from("old", "192.0.2.1", false), deleting] {
+            assert_eq!(diff(&zone, &stale).0, []);
+        }
+        assert!(lines(&zone).contains("a.example 30 A 192.0.2.2"));
+    }
+
+    #[test]
+    fn a_released_name_outlives_its_object_and_can_be_managed_again() {
+        let mut zone = Zone::new();
+        let wanted = intent("prod", &[("a.example", "192.0.2.1")]);
+        publish(&mut zone, &wanted);
+        publish(&mut zone, &Intent { released: ["shop".into()].into(), ..intent("prod", &[]) });
+        publish(
+            &mut zone,
+            &Intent { objects: [("Service/shop/web".into(), true)].into(), ..intent("prod", &[]) },
+        );
+        let mark = r#"_federate.a.example 300 TXT "federation=prod,hub=released,object=Service/shop/web""#;
+        assert_eq!(lines(&zone), ["a.example 30 A 192.0.2.1", mark].map(String::from).into());
+        publish(&mut zone, &wanted);
+        publish(&mut zone, &intent("prod", &[]));
         assert_eq!(zone, Zone::new());
     }
 

@@ -26,6 +26,7 @@ pub struct Outcome {
 }
 
 /// One zone, and what it held when last seen.
+#[derive(Clone)]
 pub struct Publisher {
     provider: Arc<dyn Provider>,
     listed: Option<(Zone, Instant)>,
@@ -187,6 +188,8 @@ mod tests {
                 .collect(),
             objects: Default::default(),
             drops_unlisted: true,
+            takes_over: true,
+            released: Default::default(),
         }
     }
 

@@ -88,6 +88,11 @@ pub async fn connect_member(path: &Path, context: Option<&str>) -> Result<(Clien
     Ok((client, cluster, chosen))
 }
 
+/// A client for the hub that a move goes to.
+pub async fn connect_target(path: &Path, context: Option<&str>) -> Result<Client> {
+    Ok(open("the target", read(path)?, context, "--to-context", Rights::Administrator).await?.0)
+}
+
 /// Unlike kube, kubectl passes over the files in KUBECONFIG that do not exist.
 fn read_default() -> Result<Kubeconfig, KubeconfigError> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();

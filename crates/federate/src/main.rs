@@ -1,5 +1,6 @@
 //! The `federate` command.
 
+mod adoption;
 mod approve;
 mod cluster_set;
 mod dns;
@@ -7,16 +8,19 @@ mod drain;
 mod kubeconfig;
 mod manifests;
 mod membership;
+mod pause;
 mod plan;
 mod prune;
 mod run;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod status;
+mod transfer;
 
 use std::{io::IsTerminal, path::Path, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use federate_controllers::Progress;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -103,6 +107,26 @@ enum Command {
     /// Cordon a member and move its replicas away, each once its replacement is ready.
     #[command(after_help = examples(&["federate drain eu --timeout 20m"]))]
     Drain(drain::Args),
+    /// Stop all writes, or those to one member, and wait until they have ended.
+    #[command(after_help = examples(&["federate pause", "federate pause eu"]))]
+    Pause(pause::Args),
+    /// End a pause.
+    #[command(after_help = examples(&["federate resume", "federate resume eu"]))]
+    Resume(pause::Args),
+    /// Move the federation to another hub, back it up, or restore it. No member notices.
+    #[command(after_help = examples(&[
+        "federate move --to-kubeconfig new.kubeconfig --dry-run",
+        "federate move --to-kubeconfig new.kubeconfig --abort",
+        "federate move --to-directory backup",
+        "federate move --from-directory backup --kubeconfig new.kubeconfig",
+    ]))]
+    Move(transfer::Args),
+    /// Bring what already runs in members under the hub, as it is.
+    #[command(after_help = examples(&["federate adopt -n shop --dry-run", "federate adopt -n shop --member eu"]))]
+    Adopt(adoption::AdoptArgs),
+    /// Stop managing a namespace, or everything. Workloads and DNS records stay.
+    #[command(after_help = examples(&["federate release -n shop", "federate release --all"]))]
+    Release(adoption::ReleaseArgs),
     /// Work with cluster sets.
     #[command(subcommand, name = "clusterset", after_help = examples(&[
         "federate clusterset convert -f antrea.yaml    # or from standard input, and on to kubectl apply -f -",
@@ -162,6 +186,11 @@ async fn main() -> ExitCode {
         Command::Cordon(args) => drain::cordon(&hub, args).await,
         Command::Uncordon(args) => drain::uncordon(&hub, args).await,
         Command::Drain(args) => drain::drain(&hub, args).await,
+        Command::Pause(args) => pause::set(&hub, args, true).await,
+        Command::Resume(args) => pause::set(&hub, args, false).await,
+        Command::Move(args) => transfer::run(&hub, args).await,
+        Command::Adopt(args) => adoption::adopt(&hub, args).await,
+        Command::Release(args) => adoption::release(&hub, args).await,
         Command::ClusterSet(command) => cluster_set::run(command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -185,6 +214,8 @@ async fn main() -> ExitCode {
 fn say(line: impl std::fmt::Display) {
     try_say(line);
 }
+
+const PROGRESS: Progress<'static> = Progress(&|line| say(line));
 
 /// Returns whether anyone is still reading.
 fn try_say(line: impl std::fmt::Display) -> bool {

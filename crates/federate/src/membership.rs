@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use federate_api::check_name;
-use federate_controllers::membership::{self, Join, Unjoin};
+use federate_controllers::{
+    membership::{self, Join, Unjoin},
+    survey::{Arrival, Fate, Survey},
+};
 
 use crate::{
     kubeconfig::{HubArgs, connect_member},
@@ -33,6 +36,12 @@ pub struct JoinArgs {
     /// Enrol it in this cluster set, which is created if need be.
     #[arg(long, value_name = "NAME")]
     cluster_set: Option<String>,
+    /// Write nothing to it until `federate resume NAME`.
+    #[arg(long)]
+    paused: bool,
+    /// Make the checks, and show what it would be given. Writes nothing.
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(clap::Args)]
@@ -80,10 +89,31 @@ pub async fn join(hub: &HubArgs, args: JoinArgs) -> Result<()> {
         endpoint: &endpoint,
         labels: &labels,
         take_over: args.take_over,
+        paused: args.paused,
+        dry_run: args.dry_run,
     };
-    membership::join(&hub, &join).await?;
-    say(format!("{name} joined"));
+    let cluster = membership::join(&hub, &join).await?;
+    if args.dry_run {
+        show(name, &Survey::open(hub).await?.arrivals(cluster, &member).await?);
+    } else if args.paused {
+        say(format!("{name} joined, and gets nothing until `federate resume {name}`"));
+    } else {
+        say(format!("{name} joined"));
+    }
     Ok(())
+}
+
+fn show(name: &str, arrivals: &[Arrival]) {
+    for Arrival { key, fate } in arrivals {
+        let fate = match fate {
+            Fate::Created => "create",
+            Fate::Managed => "manage its copy again",
+            Fate::Conflict if key.is_namespace() => "use its own",
+            Fate::Conflict => "conflict: its own is left alone",
+        };
+        say(format!("{key}: {fate}"));
+    }
+    say(format!("{name} can be joined, and would be sent {} objects. Nothing was changed.", arrivals.len()));
 }
 
 pub async fn unjoin(hub: &HubArgs, UnjoinArgs { name, purge, force }: UnjoinArgs) -> Result<()> {

@@ -10,6 +10,7 @@ use federate_informer::Timing;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
+    sync::watch,
 };
 
 use crate::kubeconfig::HubArgs;
@@ -77,30 +78,46 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
         failback_after: args.failback_after,
         unschedulable_after: args.unschedulable_after,
         max_removals: args.max_removals,
+        ..Settings::default()
     };
-    let mut environment = Environment::real(hub.connect().await?);
-    if let Some(zone) = zone {
-        environment.dns = Some(args.dns.open(zone, &environment.hub).await?);
-    }
-    let controller = Arc::new(
-        Controller::install(
-            environment,
-            args.federation_name.as_deref(),
-            instance(listener.local_addr()?),
-            settings,
-        )
-        .await?,
-    );
-    tracing::info!(federation = controller.federation(), listen = %listener.local_addr()?, "running");
+    let hub = hub.connect().await?;
+    let dns = match zone {
+        Some(zone) => Some(args.dns.open(zone, &hub).await?),
+        None => None,
+    };
+    let address = listener.local_addr()?;
+    let instance = instance(address);
+    let install = async || {
+        let environment = Environment { dns: dns.clone(), ..Environment::real(hub.clone()) };
+        let name = args.federation_name.as_deref();
+        let controller = Controller::install(environment, name, instance.clone(), settings).await?;
+        tracing::info!(federation = controller.federation(), listen = %address, "running");
+        anyhow::Ok(Arc::new(controller))
+    };
+    let current = watch::Sender::new(install().await?);
+    let control = async {
+        loop {
+            let controller = current.borrow().clone();
+            tokio::select! {
+                never = controller.run() => match never {},
+                () = controller.superseded() => tracing::info!("starting afresh, since a move has changed the hub"),
+            }
+            match install().await {
+                Ok(next) => drop(current.send_replace(next)),
+                Err(error) => return error,
+            }
+        }
+    };
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tokio::select! {
-        never = controller.run() => match never {},
-        served = axum::serve(listener, routes(controller.clone())) => served?,
+        error = control => return Err(error),
+        served = axum::serve(listener, routes(current.subscribe())) => served?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    controller.resign().await;
+    let last = current.borrow().clone();
+    last.resign().await;
     Ok(())
 }
 
@@ -116,9 +133,11 @@ fn instance(listen: SocketAddr) -> String {
     format!("{host}_{listen}_{}", place.unwrap_or_else(|| format!("{:016x}", rand::random::<u64>())))
 }
 
-fn routes(controller: Arc<Controller>) -> Router {
-    let ready = |State(controller): State<Arc<Controller>>| async move {
-        if controller.is_ready() {
+type Current = watch::Receiver<Arc<Controller>>;
+
+fn routes(controller: Current) -> Router {
+    let ready = |State(controller): State<Current>| async move {
+        if controller.borrow().is_ready() {
             (StatusCode::OK, "ok\n")
         } else {
             (StatusCode::SERVICE_UNAVAILABLE, "not in step with the hub\n")
@@ -129,7 +148,7 @@ fn routes(controller: Arc<Controller>) -> Router {
         .route("/readyz", get(ready))
         .route(
             "/metrics",
-            get(|State(controller): State<Arc<Controller>>| async move { controller.metrics() }),
+            get(|State(controller): State<Current>| async move { controller.borrow().metrics() }),
         )
         .with_state(controller)
 }

@@ -26,6 +26,8 @@ pub struct Query {
     pub fields: Option<String>,
     /// Asks for nothing but each object's metadata.
     pub metadata_only: bool,
+    /// Lists the collection as it was at this resource version, which the server keeps for some minutes.
+    pub as_of: Option<u64>,
 }
 
 impl Query {
@@ -36,7 +38,14 @@ impl Query {
 
     /// Every object of a kind in one namespace.
     pub fn within(resource: &'static Resource, namespace: &str) -> Self {
-        Self { resource, namespace: namespace.into(), labels: None, fields: None, metadata_only: false }
+        Self {
+            resource,
+            namespace: namespace.into(),
+            labels: None,
+            fields: None,
+            metadata_only: false,
+            as_of: None,
+        }
     }
 
     /// The same objects, without their content.
@@ -56,6 +65,8 @@ pub enum Verb<'a> {
     Apply(&'a Value),
     /// Another write, answered but not stored. As with kubectl, an unknown field is an error.
     DryRun(&'a Verb<'a>),
+    /// Another verb, answered with the object's metadata alone.
+    Brief(&'a Verb<'a>),
     /// A JSON merge patch.
     Merge(&'a Value),
     /// A JSON patch.
@@ -69,6 +80,8 @@ pub enum Verb<'a> {
         /// The field manager.
         manager: &'a str,
     },
+    /// Deletes the object with this UID, and leaves its dependents.
+    Orphan(&'a str),
     /// Deletes it, and its dependents in the background.
     Delete {
         /// Fails with 409 unless the object has this UID.
@@ -77,6 +90,21 @@ pub enum Verb<'a> {
         version: Option<u64>,
     },
 }
+
+impl Verb<'_> {
+    fn is_write(&self) -> bool {
+        match self {
+            Self::Get | Self::DryRun(_) => false,
+            Self::Brief(verb) => verb.is_write(),
+            _ => true,
+        }
+    }
+}
+
+/// Leave for one write, which is dropped when that has ended.
+pub type Pass = Box<dyn Send>;
+
+type Gate = dyn Fn(&Key) -> Result<Pass, &'static str> + Send + Sync;
 
 /// One request.
 #[derive(Debug)]
@@ -118,13 +146,13 @@ pub trait Transport: Send + Sync {
 pub struct Client {
     pub(crate) transport: Arc<dyn Transport>,
     deadline: Duration,
-    fence: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    gate: Option<Arc<Gate>>,
 }
 
 impl Client {
     /// Wraps a transport, with a deadline of 15 s a request.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { transport, deadline: DEADLINE, fence: None }
+        Self { transport, deadline: DEADLINE, gate: None }
     }
 
     /// The same server with another deadline.
@@ -134,18 +162,28 @@ impl Client {
 
     /// The same server, to which no write is sent unless `may_write` holds at that moment.
     pub fn fenced(&self, may_write: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        let earlier = self.fence.clone();
-        let both = move || may_write() && earlier.as_ref().is_none_or(|earlier| earlier());
-        Self { fence: Some(Arc::new(both)), ..self.clone() }
+        self.gated(move |_| {
+            if may_write() { Ok(Box::new(())) } else { Err("this controller may no longer write there") }
+        })
+    }
+
+    /// The same server, to which a write is sent only with a pass from `admit`, whose error says why there is none.
+    pub fn gated(&self, admit: impl Fn(&Key) -> Result<Pass, &'static str> + Send + Sync + 'static) -> Self {
+        let gate: Arc<Gate> = match self.gate.clone() {
+            Some(earlier) => Arc::new(move |key| Ok(Box::new((admit(key)?, earlier(key)?)))),
+            None => Arc::new(admit),
+        };
+        Self { gate: Some(gate), ..self.clone() }
     }
 
     /// Makes one request.
     pub async fn send(&self, request: Request<'_>) -> Result<Value, Error> {
-        let is_write =
-            matches!(request, Request::Object(_, verb) if !matches!(verb, Verb::Get | Verb::DryRun(_)));
-        if is_write && self.fence.as_ref().is_some_and(|may_write| !may_write()) {
-            return Err(Error::Unreachable("this controller may no longer write there".into()));
-        }
+        let _pass = match (&request, &self.gate) {
+            (Request::Object(key, verb), Some(admit)) if verb.is_write() => {
+                Some(admit(key).map_err(|why| Error::Unreachable(why.into()))?)
+            }
+            _ => None,
+        };
         tokio::time::timeout(self.deadline, self.transport.send(request))
             .await
             .map_err(|_| Error::Timeout(self.deadline))?

@@ -46,6 +46,8 @@ pub enum Reason {
     CredentialInvalid,
     /// The cluster at its address is not the one that was joined.
     IdentityChanged,
+    /// Its claim names another hub.
+    TakenOver,
     /// It is the hub, or another member under a second name.
     Duplicate,
 }

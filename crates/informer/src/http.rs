@@ -6,13 +6,18 @@ use federate_api::keys::FIELD_MANAGER;
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use http::{HeaderValue, header};
 use kube::{
-    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams},
+    api::{
+        DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, VersionMatch,
+        WatchParams,
+    },
     core::request,
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::{Client, Error, Key, Query, Request, Resource, Transport, Verb, WatchStream};
+
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 struct Http(kube::Client);
 
@@ -80,10 +85,14 @@ fn encode(request: Request<'_>) -> Encoded {
     match request {
         Request::Object(key, verb) => encode_verb(key, verb, false),
         Request::List { query, limit, resume } => {
+            // A continue token holds the version.
+            let as_of = query.as_of.filter(|_| resume.is_none());
             let params = ListParams {
                 label_selector: query.labels.clone(),
                 field_selector: query.fields.clone(),
                 limit: Some(limit),
+                resource_version: as_of.map(|version| version.to_string()),
+                version_match: as_of.map(|_| VersionMatch::Exact),
                 continue_token: resume,
                 ..ListParams::default()
             };
@@ -116,10 +125,22 @@ fn encode_verb(key: &Key, verb: Verb<'_>, dry_run: bool) -> Encoded {
                 strict.map_err(|error: http::uri::InvalidUri| request::Error::BuildRequest(error.into()))?;
             Ok(request)
         }
+        Verb::Brief(verb) => {
+            let mut request = encode_verb(key, *verb, dry_run)?;
+            request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(METADATA_ONLY));
+            Ok(request)
+        }
         Verb::Merge(body) => collection.patch(name, &patch, &Patch::Merge(body)),
         Verb::Patch(body) => collection.patch(name, &patch, &operations(body)?),
         Verb::PatchStatus(body) => collection.patch_subresource("status", name, &patch, &operations(body)?),
         Verb::Replace { object, manager } => collection.replace(name, &post(manager), bytes(object)?),
+        Verb::Orphan(uid) => {
+            let preconditions = Preconditions { uid: Some(uid.into()), resource_version: None };
+            collection.delete(
+                name,
+                &DeleteParams { dry_run, ..DeleteParams::orphan().preconditions(preconditions) },
+            )
+        }
         Verb::Delete { uid, version } => {
             let preconditions =
                 Preconditions { uid: Some(uid.into()), resource_version: version.map(|v| v.to_string()) };

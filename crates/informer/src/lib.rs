@@ -19,7 +19,7 @@
 //!     }
 //! });
 //! fleet.watch([(Arc::new(generations), true)]);
-//! fleet.connect("eu", Ok(Link { client, cluster_uid }), None, Health::default());
+//! fleet.connect("eu", Ok(Link { client, cluster_uid, claim: None }), None, Health::default());
 //! # }
 //! ```
 
@@ -30,16 +30,18 @@ mod fleet;
 mod health;
 mod http;
 mod key;
+mod link;
 mod member;
 mod post;
 mod store;
 mod watch;
 
-pub use client::{Client, Query, Request, Transport, Verb, WatchStream};
+pub use client::{Client, Pass, Query, Request, Transport, Verb, WatchStream};
 pub use error::Error;
 pub use fleet::{Event, Fleet};
 pub use health::{Fault, Health, Reason, Timing, Topology};
 pub use key::{Key, Resource};
-pub use member::{Link, Member};
+pub use link::{Claim, Link};
+pub use member::Member;
 pub use store::{Change, Observed, Store, Ticket};
 pub use watch::{Watch, version_of};

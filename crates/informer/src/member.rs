@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use crate::{
-    Change, Client, Error, Event, Fault, Health, Key, Observed, Reason, Resource, Store, Topology, Watch,
+    Change, Client, Error, Event, Health, Key, Link, Observed, Resource, Store, Topology, Watch,
     fleet::Shared,
     post::{Demand, Post},
 };
@@ -18,15 +18,6 @@ use crate::{
 const TOPOLOGY_PERIOD: Duration = Duration::from_secs(30);
 /// Lists of unused kinds that are under way at once, so that they open few connections.
 const SCOUTS: usize = 2;
-
-/// How to reach a member.
-#[derive(Clone)]
-pub struct Link {
-    /// Its API server.
-    pub client: Client,
-    /// The UID that its `kube-system` must have.
-    pub cluster_uid: String,
-}
 
 /// A cluster in a [`Fleet`](crate::Fleet). A new address or credential makes a new `Member`.
 pub struct Member<T> {
@@ -126,10 +117,10 @@ impl<T> Member<T> {
             .map(|link| &link.client)
     }
 
-    /// Fails unless the cluster at its address is the one that was joined.
+    /// Fails unless the cluster at its address is the one that was joined, and is still this hub's.
     pub async fn check_identity(&self) -> Result<(), Error> {
         let link = self.link.as_ref().ok_or_else(|| Error::Unreachable("it has no credential".into()))?;
-        probe(&link.client, &link.cluster_uid).await.map_err(|fault| Error::Unreachable(fault.message))
+        link.verify(&link.client).await.map(drop).map_err(|fault| Error::Unreachable(fault.message))
     }
 
     /// The client to act on an object with. There is one only while its cache is synced, which also shows
@@ -162,11 +153,13 @@ impl<T> Member<T> {
         let client = link.client.with_deadline(shared.timing.probe_deadline());
         let mut ticks = interval(shared.timing.probe_period());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut verified = None;
         loop {
             ticks.tick().await;
             let sent = Instant::now();
-            match probe(&client, &link.cluster_uid).await {
-                Ok(()) => {
+            match link.probe(&client, verified.take()).await {
+                Ok(claim) => {
+                    verified = claim;
                     // A member is first called ready together with its place, which policies select by.
                     let first = self.with_health(|health| health.topology.version.is_none() && !health.ready);
                     let topology =
@@ -220,7 +213,7 @@ impl<T> Member<T> {
 
     async fn refresh_topology(&self, link: &Link, shared: &Shared<T>) -> Infallible {
         loop {
-            if probe(&link.client, &link.cluster_uid).await.is_ok()
+            if link.verify(&link.client).await.is_ok()
                 && let Ok(topology) = Topology::read(&link.client, !self.is_confined()).await
             {
                 self.update_health(shared, |health| health.locate(topology));
@@ -228,16 +221,4 @@ impl<T> Member<T> {
             sleep(TOPOLOGY_PERIOD).await;
         }
     }
-}
-
-/// One read tests the address, the credential, the member's etcd and its identity.
-async fn probe(client: &Client, expected_uid: &str) -> Result<(), Fault> {
-    if client.cluster_uid().await? == expected_uid {
-        return Ok(());
-    }
-    Err(Fault {
-        reason: Reason::IdentityChanged,
-        message: "the cluster at this address is not the one that was joined; run `federate join` again to accept it"
-            .into(),
-    })
 }

@@ -29,7 +29,7 @@ pub enum Error {
     NotRunning(PathBuf),
     #[error("the sandbox has no member named {name:?}; choose from {known}")]
     UnknownMember { name: String, known: String },
-    #[error("a sandbox cannot have {0} members; choose a number from 1 to {MAX_MEMBERS}")]
+    #[error("a sandbox cannot have {0} members; choose at most {MAX_MEMBERS}")]
     MemberCount(usize),
     #[error("the sandbox has {0} members and cannot shrink; leave out --members, or use another --dir")]
     Shrink(usize),

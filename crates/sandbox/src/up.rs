@@ -64,7 +64,7 @@ impl Options {
     fn member_count(&self, earlier: Option<&State>) -> Result<usize> {
         let present = earlier.map(|state| state.members.len());
         match (self.members.or(present).unwrap_or(DEFAULT_MEMBERS), present) {
-            (wanted, _) if !(1..=MAX_MEMBERS).contains(&wanted) => Err(Error::MemberCount(wanted)),
+            (wanted, _) if wanted > MAX_MEMBERS => Err(Error::MemberCount(wanted)),
             (wanted, Some(present)) if wanted < present => Err(Error::Shrink(present)),
             (wanted, _) => Ok(wanted),
         }

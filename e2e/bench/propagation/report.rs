@@ -4,8 +4,8 @@ use std::{fmt, time::Duration};
 
 use super::{
     phase::Load,
-    route::{Route, WRITERS},
-    workload::{self, REPLICAS},
+    route::Route,
+    workload::{self, REPLICAS, WRITERS},
 };
 use crate::writes::Tally;
 

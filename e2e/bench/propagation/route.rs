@@ -3,13 +3,11 @@
 use anyhow::Result;
 use federate_api::{Mode, Record, keys};
 use federate_informer::{Key, Query, Resource, Verb};
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::workload::{self, DEPLOYMENT, REPLICAS};
+use super::workload::{self, DEPLOYMENT, REPLICAS, by_writers};
 use crate::cluster::{Cluster, Clusters};
-
-pub const WRITERS: usize = 16;
 
 /// How objects reach the members.
 #[derive(Clone, Copy, PartialEq)]
@@ -103,10 +101,6 @@ impl Route {
         }
         Ok(())
     }
-}
-
-async fn by_writers(jobs: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
-    stream::iter(jobs).buffer_unordered(WRITERS).try_collect().await
 }
 
 /// The user's create, then the controller's requests in its order and form. Like the controller, it applies

@@ -12,10 +12,26 @@ use crate::{
 /// Groups that are read at once.
 const WIDTH: usize = 4;
 
-/// One API group, with the kinds in it that can be federated.
+/// One API group, with the kinds in it that can be stored and watched.
 pub struct Group {
     pub name: String,
-    pub kinds: Result<Vec<&'static dyn Kind>, Error>,
+    pub served: Result<Vec<Served>, Error>,
+}
+
+/// A kind, in its best version.
+#[derive(Clone, Copy, Debug)]
+pub struct Served {
+    pub resource: &'static Resource,
+    pub is_namespaced: bool,
+    pub has_status_subresource: bool,
+}
+
+impl Group {
+    /// Those that can be federated.
+    pub fn kinds(&self) -> Result<Vec<&'static dyn Kind>, Error> {
+        let rules = |served: &Served| Discovered::built_in(served.resource, served.is_namespaced).rules();
+        Ok(self.served.as_ref().map_err(Error::clone)?.iter().filter_map(rules).collect())
+    }
 }
 
 /// Reads the core group, and every other for which `is_wanted` holds. One that fails spoils no other.
@@ -30,17 +46,13 @@ pub async fn groups(client: &Client, is_wanted: impl Fn(&str) -> bool) -> Result
         );
     }
     let read = |(name, versions): (String, Vec<String>)| async move {
-        Group { kinds: read_group(client, &name, &versions).await, name }
+        Group { served: read_group(client, &name, &versions).await, name }
     };
     Ok(stream::iter(wanted).map(read).buffered(WIDTH).collect().await)
 }
 
-async fn read_group(
-    client: &Client,
-    group: &str,
-    versions: &[String],
-) -> Result<Vec<&'static dyn Kind>, Error> {
-    let mut found: Vec<&dyn Kind> = Vec::new();
+async fn read_group(client: &Client, group: &str, versions: &[String]) -> Result<Vec<Served>, Error> {
+    let mut found: Vec<Served> = Vec::new();
     for version in versions {
         let path =
             if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
@@ -50,8 +62,8 @@ async fn read_group(
             other => other?,
         };
         for entry in items(&served["resources"]) {
-            if found.iter().all(|kind| entry["kind"] != kind.resource().kind) {
-                found.extend(describe(group, version, entry));
+            if found.iter().all(|kind| entry["kind"] != kind.resource.kind) {
+                found.extend(describe(group, version, entry, items(&served["resources"])));
             }
         }
     }
@@ -59,19 +71,22 @@ async fn read_group(
 }
 
 /// `None` for a subresource, and for what cannot be stored and watched.
-fn describe(group: &str, version: &str, entry: &Value) -> Option<&'static dyn Kind> {
+fn describe(group: &str, version: &str, entry: &Value, all: &[Value]) -> Option<Served> {
     let verbs = items(&entry["verbs"]);
     if !["list", "watch", "patch", "delete"].iter().all(|verb| verbs.iter().any(|served| served == verb)) {
         return None;
     }
     let resource = Resource::intern(group, version, text(&entry["kind"]), text(&entry["name"]))?;
-    Discovered::built_in(resource, entry["namespaced"] == true).rules()
+    let status = format!("{}/status", resource.plural);
+    let has_status_subresource = all.iter().any(|other| other["name"] == status);
+    Some(Served { resource, is_namespaced: entry["namespaced"] == true, has_status_subresource })
 }
 
 /// Every kind of a cluster that can be federated, Namespaces first, and the groups that could not be read.
 pub async fn all_kinds(client: &Client) -> Result<(Vec<&'static dyn Kind>, Vec<String>), Error> {
     let (mut found, mut unread) = (Vec::new(), Vec::new());
-    for Group { name, kinds } in groups(client, |_| true).await? {
+    for group in groups(client, |_| true).await? {
+        let (kinds, name) = (group.kinds(), group.name);
         match kinds {
             Ok(kinds) => found.extend(kinds),
             Err(error) if kinds::SPECIAL.iter().any(|kind| kind.resource().group == name) => {

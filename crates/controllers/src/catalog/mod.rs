@@ -47,14 +47,18 @@ impl Defined {
     }
 }
 
-/// In its storage version, which needs no conversion, unless that is not served.
+/// A CRD's storage version, which needs no conversion, unless that is not served.
+pub fn best_version(crd: &Value) -> Option<&Value> {
+    let served = items(&crd["spec"]["versions"]).iter().filter(|version| version["served"] == true);
+    served.min_by_key(|version| version["storage"] != true)
+}
+
 fn defined_kind(crd: &Value) -> Option<&'static dyn Kind> {
     let (spec, names) = (&crd["spec"], &crd["status"]["acceptedNames"]);
     items(&crd["status"]["conditions"])
         .iter()
         .find(|c| c["type"] == "Established" && c["status"] == "True")?;
-    let served = items(&spec["versions"]).iter().filter(|version| version["served"] == true);
-    let version = served.min_by_key(|version| version["storage"] != true)?;
+    let version = best_version(crd)?;
     let (group, subresources) = (text(&spec["group"]), &version["subresources"]);
     let status = &version["schema"]["openAPIV3Schema"]["properties"]["status"];
     Discovered {
@@ -166,7 +170,8 @@ impl Catalog {
         };
         let (mut old, mut is_whole) = (known.take().unwrap_or_default(), true);
         let known = known.insert(BTreeMap::new());
-        for discovery::Group { name, kinds } in groups {
+        for group in groups {
+            let (kinds, name) = (group.kinds(), group.name);
             if let Err(error) = &kinds {
                 tracing::debug!(group = name, %error, "discovery failed");
                 // An APIService that is meant for members lists a group that the hub does not serve.

@@ -9,9 +9,9 @@ use std::{
 
 use federate_api::{
     Cluster,
-    keys::{KUBECONFIG, SYSTEM_NAMESPACE},
+    keys::{KUBECONFIG, SYSTEM_NAMESPACE, TAKEN_OVER_AT},
 };
-use federate_informer::{Error, Fault, Health, Link, Reason, Topology};
+use federate_informer::{Claim, Error, Fault, Health, Link, Reason, Topology};
 use kube::ResourceExt;
 use tokio::sync::{Notify, watch};
 
@@ -19,7 +19,10 @@ use super::{READY, is_leaving};
 use crate::{
     Connector,
     hub::{CLUSTER, CRD},
+    install::Identity,
+    membership::claim,
     model::time,
+    pause::gate,
     view::View,
 };
 
@@ -28,7 +31,9 @@ const RETRY: Duration = Duration::from_secs(5);
 pub struct Roster {
     view: Arc<View>,
     connector: Arc<dyn Connector>,
-    hub_uid: String,
+    identity: Identity,
+    /// See [`Claim::rewrites`].
+    rewrites_claims: bool,
     pub changed: Notify,
     loaded: watch::Sender<bool>,
 }
@@ -40,8 +45,20 @@ struct Connected {
 }
 
 impl Roster {
-    pub fn new(view: Arc<View>, connector: Arc<dyn Connector>, hub_uid: String) -> Self {
-        Self { view, connector, hub_uid, changed: Notify::new(), loaded: watch::Sender::new(false) }
+    pub fn new(
+        view: Arc<View>,
+        connector: Arc<dyn Connector>,
+        identity: Identity,
+        rewrites_claims: bool,
+    ) -> Self {
+        Self {
+            view,
+            connector,
+            identity,
+            rewrites_claims,
+            changed: Notify::new(),
+            loaded: watch::Sender::new(false),
+        }
     }
 
     /// Waits until the fleet has held the hub's members once.
@@ -68,7 +85,7 @@ impl Roster {
         let mut clusters: Vec<_> =
             self.view.hub.clusters.all().into_iter().map(|(_, cluster)| cluster).collect();
         clusters.sort_by_key(|cluster| cluster.creation_timestamp());
-        let mut taken = HashMap::from([(self.hub_uid.to_owned(), "the hub".to_owned())]);
+        let mut taken = HashMap::from([(self.identity.hub_uid.clone(), "the hub".to_owned())]);
         for cluster in clusters {
             let name = cluster.name_any();
             if is_leaving(&cluster) {
@@ -110,7 +127,9 @@ impl Roster {
     async fn link(&self, cluster: &Cluster, credential: Result<Arc<Vec<u8>>, Fault>) -> Result<Link, Fault> {
         let client = self.connector.connect(&credential?, &cluster.spec.server).await;
         let client = client.map_err(|error| invalid(cluster, error))?;
-        Ok(Link { client, cluster_uid: cluster.spec.cluster_uid.clone() })
+        let client = gate::guard(&client, Arc::downgrade(&self.view.hub), Some(cluster.name_any().into()));
+        let claim = Claim { rewrites: self.rewrites_claims, ..claim(&self.identity, cluster) };
+        Ok(Link { client, cluster_uid: cluster.spec.cluster_uid.clone(), claim: Some(claim) })
     }
 
     /// Removes members whose Cluster is gone. Losing the CRD takes every Cluster with it, and says nothing
@@ -138,8 +157,9 @@ impl Roster {
     }
 }
 
-fn address(cluster: &Cluster) -> (&str, &str, Option<&[String]>) {
-    (&cluster.spec.server, &cluster.spec.cluster_uid, cluster.spec.namespaces.as_deref())
+fn address(cluster: &Cluster) -> (&str, &str, Option<&[String]>, Option<&String>) {
+    let spec = &cluster.spec;
+    (&spec.server, &spec.cluster_uid, spec.namespaces.as_deref(), cluster.annotations().get(TAKEN_OVER_AT))
 }
 
 fn invalid(cluster: &Cluster, why: impl std::fmt::Display) -> Fault {

@@ -1,5 +1,7 @@
 //! Carries out a plan: hands members' actions to their lanes, and writes to the hub.
 
+use std::time::Duration;
+
 use federate_api::{Tombstone, TombstoneSpec, keys, v1};
 use federate_informer::{Error, Key, Verb};
 use serde_json::json;
@@ -10,6 +12,9 @@ use crate::{
     model::Global,
     plan::{Action, HubWrite, Notice, Plan, Report, Snapshot},
 };
+
+/// How often a paused object looks whether its last write has ended.
+const DRAIN_POLL: Duration = Duration::from_millis(50);
 
 impl Engine {
     pub(super) async fn execute(&self, snapshot: &Snapshot, plan: Plan) -> Result<(), Error> {
@@ -108,6 +113,7 @@ impl Engine {
                 self.waker.wake(key);
                 self.waker.wake_neighbours(key, old.as_deref(), self.view.hub.object(key).as_deref());
             }
+            HubWrite::Acknowledge(is_paused) => self.acknowledge(key, version, is_paused).await?,
             HubWrite::Handshake(Global { first, address }) => {
                 let annotations = json!({v1::FIRST_CLUSTER: first, v1::GLOBAL_STATIC_IP: address});
                 self.write_object(
@@ -125,6 +131,26 @@ impl Engine {
             }
             HubWrite::Tombstone(spec) => self.store_tombstone(key, grave, spec).await?,
         }
+        Ok(())
+    }
+
+    async fn acknowledge(&self, key: &Key, version: &str, is_paused: bool) -> Result<(), Error> {
+        let hub = &self.view.hub;
+        let awaits_dns = key.is_namespace()
+            && hub.object(key).is_some_and(|namespace| namespace.is_released)
+            && !self.view.routed.has_released(&key.name);
+        if is_paused && (hub.in_flight.has_any_for(key) || awaits_dns) {
+            self.waker.queue.deliver_after(key.clone(), DRAIN_POLL);
+            return Ok(());
+        }
+        let _pass = hub.admit(None, None).map_err(|why| Error::Unreachable(why.into()))?;
+        let annotations = json!({keys::PAUSE_ACKNOWLEDGED: is_paused.then_some("true")});
+        let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
+        hub.cache_of(key.resource)
+            .ok_or(Error::Malformed)?
+            .write(&hub.ungated, key, Verb::Merge(&patch))
+            .await?;
+        self.waker.wake(key);
         Ok(())
     }
 

@@ -72,6 +72,11 @@ impl Waker {
             for (inside, _) in self.hub.within(&key.name, |_| true) {
                 self.queue.deliver(inside);
             }
+            for (_, grave) in
+                self.hub.tombstones.all().iter().filter(|(_, grave)| grave.of.namespace == key.name)
+            {
+                self.queue.deliver(grave.of.clone());
+            }
         }
     }
 

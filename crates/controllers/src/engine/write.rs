@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 
 use super::{Reporter, inspect};
 use crate::{
+    adoption::take_over,
     kinds::{Kind, namespace},
     metrics::Metrics,
-    model::{Copy, Manifest, is_ours, items},
-    plan::{Action, Attempt, Inspection, Notice, Outcome, Problem},
+    model::{Copy, Manifest, count, is_ours, items},
+    plan::{Action, Attempt, Inspection, Notice, Outcome, Problem, Scaler},
     view::View,
 };
 
@@ -44,10 +45,15 @@ impl Writer {
                 Found::Foreign | Found::Nothing => Outcome::Gone,
             }),
             // A conflict is watched by reading, so that it causes no writes at rest.
-            Action::Apply { manifest, replicas, uid: None } => {
-                job.create(manifest, *replicas, in_conflict || key.is_namespace()).await
+            Action::Apply { manifest, replicas, uid: None, adopts } => {
+                match job.create(manifest, *replicas, in_conflict || *adopts || key.is_namespace()).await {
+                    Ok(Outcome::Failed(problem)) if *adopts && problem.is_conflict() => {
+                        job.adopt(manifest, *replicas).await
+                    }
+                    other => other,
+                }
             }
-            Action::Apply { manifest, replicas, uid: Some(uid) } => {
+            Action::Apply { manifest, replicas, uid: Some(uid), .. } => {
                 job.update(manifest, *replicas, uid).await
             }
             Action::Scale { replicas, uid, .. } => job.scale(*replicas, uid).await,
@@ -158,6 +164,30 @@ impl Job<'_> {
             Found::Foreign => Outcome::Failed(Problem::conflict(self.key.is_namespace())),
             Found::Ours | Found::Nothing => Outcome::Overtaken,
         })
+    }
+
+    async fn adopt(&self, manifest: &Manifest, replicas: Option<u32>) -> Result<Outcome, Error> {
+        let Some(live) = self.client.get(self.key).await? else { return Ok(Outcome::Overtaken) };
+        let is_scaled =
+            replicas.is_some() && inspect::scaler(self.client, self.key).await? != Scaler::Nothing;
+        let replicas = replicas.filter(|_| !is_scaled);
+        let shrinks =
+            count(&live["spec"]["replicas"]).zip(replicas).filter(|(running, wanted)| wanted < running);
+        let shrinks = shrinks.map(|(running, wanted)| {
+            format!("that would shrink it from {running} replicas to {wanted}; give it as many, or use `federate adopt`")
+        });
+        if let Some(why) = take_over::obstacle(&live, &self.writer.federation).or(shrinks) {
+            return Ok(Outcome::Failed(Problem::not_adopted(why)));
+        }
+        let mut object = manifest.render(self.key, replicas);
+        self.kind.retain(&mut object, &live);
+        match take_over::take_fields(self.client, self.key, &mut object, &live).await {
+            Err(error) if is_stale(&error) => Ok(Outcome::Overtaken),
+            taken => {
+                taken?;
+                self.apply(&object, manifest, replicas).await
+            }
+        }
     }
 
     async fn update(&self, manifest: &Manifest, replicas: Option<u32>, uid: &str) -> Result<Outcome, Error> {

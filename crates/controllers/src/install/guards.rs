@@ -39,7 +39,7 @@ pub fn is_edited(live: &Value) -> bool {
     items(&live["metadata"]["managedFields"]).iter().any(is_foreign)
 }
 
-fn requests(group: &str, resource: &str, operations: &[&str]) -> Value {
+pub fn requests(group: &str, resource: &str, operations: &[&str]) -> Value {
     json!({"resourceRules": [
         {"apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": operations},
     ]})
@@ -66,7 +66,7 @@ fn finalizers(object: &str) -> String {
     format!("{object}.metadata.?finalizers.orValue([])")
 }
 
-fn bound(
+pub fn bound(
     name: &str,
     resources: [&'static Resource; 2],
     spec: Value,
@@ -182,11 +182,13 @@ fn move_api_services() -> Value {
 
 /// Puts our finalizers and record back when a replace strips them, so that no delete can slip through before
 /// the controller would have, and a frozen placement stays frozen. `rollout undo` strips the record alone.
+/// Our own commands mean it.
 fn keep_finalizers() -> Value {
     let (old, new) = (finalizers("oldObject"), finalizers("object"));
     let has_record = |object: &str| format!("'{PLACEMENT}' in {object}.metadata.?annotations.orValue({{}})");
     let stripped = format!(
         "!has(oldObject.metadata.deletionTimestamp) && '{MEMBERS_FINALIZER}' in {old} \
+         && request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}' \
          && (!('{MEMBERS_FINALIZER}' in {new}) || (request.resource.resource == 'deployments' \
          && object.spec != oldObject.spec && {} && !({})))",
         has_record("oldObject"),

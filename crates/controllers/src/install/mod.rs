@@ -18,6 +18,7 @@ use crate::{
     hub::{CLUSTER, CRD},
     kinds::{ConfigMap, Kind, ServiceAccount},
     model::{items, text},
+    pause::switch::Switch,
 };
 
 /// How soon something of ours that was deleted from the hub is put back.
@@ -69,13 +70,21 @@ impl From<federate_informer::Error> for Error {
 }
 
 /// Who this hub is.
+#[derive(Clone)]
 pub struct Identity {
     pub federation: Arc<str>,
     pub hub_uid: String,
+    /// See [`Switch::arrival`].
+    pub arrival: String,
 }
 
-fn name_key() -> Key {
+pub fn name_key() -> Key {
     ConfigMap.resource().key(SYSTEM_NAMESPACE, "federation")
+}
+
+/// Being immutable, it also stops the second of two first starts that made up different names.
+pub fn name_content(federation: &str) -> Value {
+    json!({"metadata": {"labels": {HUB_ONLY: "true"}}, "immutable": true, "data": {"name": federation}})
 }
 
 /// The federation's name, once a controller has run on this hub.
@@ -83,7 +92,7 @@ pub async fn stored_name(hub: &Client) -> Result<Option<String>, federate_inform
     Ok(hub.get(&name_key()).await?.and_then(|stored| Some(stored["data"]["name"].as_str()?.to_owned())))
 }
 
-fn settings_key() -> Key {
+pub fn settings_key() -> Key {
     ConfigMap.resource().key(SYSTEM_NAMESPACE, "settings")
 }
 
@@ -93,15 +102,14 @@ pub async fn stored_settings(hub: &Client) -> Result<Settings, federate_informer
     let (field, defaults) = (|name: &str| text(&stored["data"][name]), Settings::default());
     Ok(Settings {
         default_placement: field("defaultPlacement").parse().unwrap_or(defaults.default_placement),
+        is_named_by_flag: field("namedByFlag") == "true",
         max_removals: field("maxRemovals").parse().unwrap_or(defaults.max_removals),
         ..defaults
     })
 }
 
-/// Makes every check before the first write.
-pub async fn prepare(hub: &Client, asked: Option<&str>, settings: &Settings) -> Result<Identity, Error> {
-    asked.map(check_name).transpose()?;
-    let hub_uid = hub.cluster_uid().await?;
+/// Refuses a cluster that cannot be a hub. It only reads.
+pub async fn check_fitness(hub: &Client) -> Result<(), Error> {
     if has_any(hub, &Resource::NODE).await? == Some(true) {
         return Err(Error::RunsWorkloads("it has nodes"));
     }
@@ -110,7 +118,16 @@ pub async fn prepare(hub: &Client, asked: Option<&str>, settings: &Settings) -> 
             "it runs the stock controllers, which made kube-system's default ServiceAccount",
         ));
     }
-    has_any(hub, guards::POLICY).await?.ok_or(Error::TooOld)?;
+    has_any(hub, guards::POLICY).await?.ok_or(Error::TooOld).map(drop)
+}
+
+/// Makes every check before the first write.
+pub async fn prepare(hub: &Client, asked: Option<&str>, settings: &Settings) -> Result<Identity, Error> {
+    asked.map(check_name).transpose()?;
+    let hub_uid = hub.cluster_uid().await?;
+    check_fitness(hub).await?;
+    // Read before the name, which a move changes first.
+    let arrival = Switch::get(hub).await?.arrival;
 
     let name = choose_name(hub, asked).await?;
     let federation = match install_and_warm_up(hub, &name, settings, false).await {
@@ -121,7 +138,7 @@ pub async fn prepare(hub: &Client, asked: Option<&str>, settings: &Settings) -> 
         }
         done => done.map(|()| name),
     };
-    Ok(Identity { federation: federation?.into(), hub_uid })
+    Ok(Identity { federation: federation?.into(), hub_uid, arrival })
 }
 
 async fn choose_name(hub: &Client, asked: Option<&str>) -> Result<String, Error> {
@@ -162,20 +179,25 @@ async fn install_and_warm_up(
 /// Puts back whatever is deleted, and as the leader also what is edited. While nothing is, it only reads.
 pub async fn maintain(
     hub: &Client,
-    federation: &str,
+    identity: &Identity,
     settings: &Settings,
     is_leading: impl Fn() -> bool,
 ) -> Infallible {
     loop {
         tokio::time::sleep(MAINTENANCE_PERIOD).await;
-        if let Err(error) = install(hub, federation, settings, is_leading()).await {
+        // A move may be giving the hub another name.
+        if Switch::get(hub)
+            .await
+            .is_ok_and(|switch| switch.journal.is_none() && switch.arrival == identity.arrival)
+            && let Err(error) = install(hub, &identity.federation, settings, is_leading()).await
+        {
             tracing::warn!(%error, "cannot check the hub's set-up");
         }
     }
 }
 
 /// Whether there is an object of a kind; `None` if the kind is not served.
-async fn has_any(
+pub async fn has_any(
     hub: &Client,
     resource: &'static Resource,
 ) -> Result<Option<bool>, federate_informer::Error> {
@@ -196,13 +218,13 @@ async fn install(
     let metadata = json!({"labels": {HUB_ONLY: "true"}});
     let mut objects = vec![
         (Resource::NAMESPACE.key("", SYSTEM_NAMESPACE), json!({"metadata": metadata})),
-        // Being immutable, it also stops the second of two first starts that made up different names.
-        (name_key(), json!({"metadata": metadata, "immutable": true, "data": {"name": federation}})),
+        (name_key(), name_content(federation)),
         (
             settings_key(),
             json!({"metadata": metadata, "data": {
                 "defaultPlacement": settings.default_placement,
                 "maxRemovals": settings.max_removals.to_string(),
+                "namedByFlag": settings.is_named_by_flag.to_string(),
             }}),
         ),
     ];
@@ -239,7 +261,7 @@ async fn install(
 }
 
 /// Whether `live` is `wanted`, give or take what the API server defaults and omits.
-fn contains(live: &Value, wanted: &Value) -> bool {
+pub fn contains(live: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(fields) => fields.iter().all(|(name, value)| contains(&live[name], value)),
         Value::Array(list) => {

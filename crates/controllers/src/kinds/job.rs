@@ -74,6 +74,10 @@ impl Kind for Job {
         remove_at(object, "/spec", &["ttlSecondsAfterFinished"]);
     }
 
+    fn strip_allocations(&self, object: &mut Value) {
+        drop_generated_labels(object);
+    }
+
     fn own_fields(&self, live: Value, cut: &dyn Fn(Value) -> Value) -> Value {
         let mut ours = cut(live);
         drop_generated_labels(&mut ours);

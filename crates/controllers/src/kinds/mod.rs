@@ -175,6 +175,9 @@ pub trait Kind: Sync {
     /// Takes out of a whole hub object what members must not get. Metadata and status are the engine's.
     fn prepare(&self, _object: &mut Value) {}
 
+    /// Takes out of a whole object what its API server allocated, and another must allocate anew.
+    fn strip_allocations(&self, _object: &mut Value) {}
+
     /// What a member would suffer from lacking, once it had this copy.
     fn needs(&self, _key: &Key, _copy: &Value) -> Vec<Need> {
         Vec::new()
@@ -232,4 +235,10 @@ pub trait Kind: Sync {
     fn explain(&self, error: &Error) -> String {
         error.to_string()
     }
+}
+
+/// Words a server's refusal of a request about any object.
+pub fn explain(key: &Key, error: &Error) -> String {
+    special(key.resource.group, key.resource.kind)
+        .map_or_else(|| error.to_string(), |kind| kind.explain(error))
 }

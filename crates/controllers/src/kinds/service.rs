@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Kind, balancer};
 use crate::{
-    model::{Front, items, owned_fields, remove, text},
+    model::{Front, items, owned_fields, remove, remove_at, text},
     plan::Progress,
 };
 
@@ -50,6 +50,13 @@ impl Kind for Service {
     }
 
     fn prepare(&self, object: &mut Value) {
+        self.strip_allocations(object);
+        if object["spec"]["clusterIP"] != "None" {
+            remove_at(object, "/spec", &["clusterIP"]);
+        }
+    }
+
+    fn strip_allocations(&self, object: &mut Value) {
         // The API server allocates after it records managers, so only what a user wrote has one.
         let written: Vec<Value> = items(&object["metadata"]["managedFields"])
             .iter()
@@ -58,7 +65,7 @@ impl Kind for Service {
         let Some(spec) = object.get_mut("spec") else { return };
 
         remove(spec, "clusterIPs");
-        if spec["clusterIP"] != "None" {
+        if spec["clusterIP"] != "None" && written.iter().all(|part| part["clusterIP"] != spec["clusterIP"]) {
             remove(spec, "clusterIP");
         }
         for field in ["ipFamilies", "ipFamilyPolicy", "healthCheckNodePort"] {

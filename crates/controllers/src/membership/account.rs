@@ -41,12 +41,16 @@ impl<'a> Account<'a> {
             binding: Binding::ClusterWide.resource().key("", &name),
             account: ServiceAccount.resource().key(SYSTEM_NAMESPACE, &name),
             token: Secret.resource().key(SYSTEM_NAMESPACE, &name),
-            claim: ConfigMap.resource().key(SYSTEM_NAMESPACE, &name),
+            claim: Self::claim_key(federation),
         }
     }
 
     pub fn name(federation: &str) -> String {
         format!("federate-{federation}")
+    }
+
+    pub fn claim_key(federation: &str) -> Key {
+        ConfigMap.resource().key(SYSTEM_NAMESPACE, &Self::name(federation))
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Value>, Error> {
@@ -141,8 +145,8 @@ impl<'a> Account<'a> {
         })
     }
 
-    /// Grants these namespaces and no others. Beyond them, the account may read which cluster this is, and
-    /// remove itself.
+    /// Grants these namespaces and no others. Beyond them, the account may read which cluster this is, keep
+    /// its claim, and remove itself.
     async fn confine(
         &self,
         namespaces: &[String],
@@ -152,6 +156,7 @@ impl<'a> Account<'a> {
         let Key { name, resource, .. } = &self.binding;
         let rules = json!([
             {"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["get"]},
+            {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [name], "verbs": ["get", "patch"]},
             {"apiGroups": [resource.group], "resources": [resource.plural], "resourceNames": [name], "verbs": ["get", "delete"]},
         ]);
         self.put(&ClusterRole.resource().key("", name), json!({"metadata": metadata, "rules": rules}), made)

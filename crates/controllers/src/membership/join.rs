@@ -17,11 +17,12 @@ use serde_json::{Value, json};
 use super::{
     Error,
     account::{Account, discard},
-    clusters, federation_name, poll,
+    clusters, poll, settled_identity,
 };
 use crate::{
     cluster::READY,
     hub::CLUSTER,
+    install::Identity,
     kinds::{Kind, Secret},
     model::{is_reserved, text},
     sets::crds,
@@ -43,17 +44,20 @@ pub struct Join<'a> {
     pub cluster_set: Option<&'a str>,
     /// Confines the account to these. If empty, a new member is not confined, and a known one stays as it is.
     pub namespaces: &'a [String],
+    /// Nothing is written to it until it is resumed.
+    pub paused: bool,
+    /// Only makes the checks.
+    pub dry_run: bool,
     /// The kubeconfig file and context that `member` came from, for the commands that `status` prints.
     pub source: (&'a str, &'a str),
 }
 
 /// Makes an account in the member and registers it on the hub. Running it again mends what is missing.
-/// If it fails, what this run made is removed.
-pub async fn join(hub: &Client, join: &Join<'_>) -> Result<(), Error> {
+/// If it fails, what this run made is removed. Returns the Cluster that it has stored, or would.
+pub async fn join(hub: &Client, join: &Join<'_>) -> Result<Cluster, Error> {
     let name = join.name;
     check_name(name)?;
-    let federation = federation_name(hub).await?;
-    let hub_uid = hub.cluster_uid().await.map_err(Error::Hub)?;
+    let Identity { federation, hub_uid, .. } = settled_identity(hub).await?;
     let existing = clusters(hub).await?;
     let known = existing.iter().find(|cluster| cluster.name_any() == name);
     let spec = ClusterSpec {
@@ -63,6 +67,7 @@ pub async fn join(hub: &Client, join: &Join<'_>) -> Result<(), Error> {
         secret_ref: SecretRef { name: format!("cluster-{name}") },
         cluster_uid: join.member.cluster_uid().await.map_err(Error::Member)?,
         cordoned: false,
+        paused: join.paused,
         drain: None,
         cloud_config_namespaces: Vec::new(),
     };
@@ -88,15 +93,21 @@ pub async fn join(hub: &Client, join: &Join<'_>) -> Result<(), Error> {
     let annotations = json!({JOINED_FROM: join.source.0, JOINED_AS: join.source.1});
     let cluster =
         key.object(json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}));
-    hub.call(&key, Verb::DryRun(&Verb::Apply(&cluster))).await.map_err(Error::Hub)?;
+    let rehearsed = hub.call(&key, Verb::DryRun(&Verb::Apply(&cluster))).await.map_err(Error::Hub)?;
+    let joined =
+        serde_json::from_value(rehearsed).map_err(|_| Error::Hub(federate_informer::Error::Malformed))?;
 
     let account = Account::new(join.member, &federation);
-    if account.claimant().await?.is_some_and(|claimant| claimant != hub_uid) {
-        if !join.take_over {
-            return Err(Error::Refused(format!(
-                "another hub named {federation} has joined that cluster; pass --take-over to cut that hub off"
-            )));
-        }
+    let is_anothers = account.claimant().await?.is_some_and(|claimant| claimant != hub_uid);
+    if is_anothers && !join.take_over {
+        return Err(Error::Refused(format!(
+            "another hub named {federation} has joined that cluster; pass --take-over to cut that hub off"
+        )));
+    }
+    if join.dry_run {
+        return Ok(joined);
+    }
+    if is_anothers {
         account.revoke().await?;
     }
 
@@ -126,7 +137,7 @@ pub async fn join(hub: &Client, join: &Join<'_>) -> Result<(), Error> {
         undo(hub, on_hub).await;
         undo(join.member, in_member).await;
     }
-    result.map(drop)
+    result.map(|_| joined)
 }
 
 fn check_set(set: &str, spec: &ClusterSpec, known: Option<&Cluster>) -> Result<(), Error> {
@@ -206,7 +217,7 @@ pub(super) async fn try_out(kubeconfig: &str, server: &str) -> Result<Client, Er
     Ok(client)
 }
 
-pub(super) fn credential_key(spec: &ClusterSpec) -> Key {
+pub fn credential_key(spec: &ClusterSpec) -> Key {
     Secret.resource().key(SYSTEM_NAMESPACE, &spec.secret_ref.name)
 }
 

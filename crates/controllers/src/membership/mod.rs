@@ -1,17 +1,24 @@
 //! Adds clusters to a federation and takes them out. Both work whether or not the controller is running.
 
-mod account;
+pub(crate) mod account;
 mod join;
+mod reach;
 mod rotate;
 pub(crate) mod unjoin;
 
 use federate_api::Cluster;
 use federate_informer::{Client, Query};
 pub use join::{Join, join};
+pub(crate) use reach::{Reached, claim, reach, reach_all};
 pub use rotate::rotate;
 pub use unjoin::{Unjoin, Unjoined, unjoin};
 
-use crate::{CommandError as Error, hub::CLUSTER, install};
+use crate::{
+    CommandError as Error,
+    hub::CLUSTER,
+    install::{self, Identity},
+    pause::switch::Switch,
+};
 
 pub(crate) fn not_a_member(name: &str) -> Error {
     Error::Refused(format!("{name} is not a member; `kubectl get clusters` lists them"))
@@ -26,13 +33,25 @@ pub(crate) async fn federation_name(hub: &Client) -> Result<String, Error> {
     })
 }
 
-async fn clusters(hub: &Client) -> Result<Vec<Cluster>, Error> {
+pub(crate) async fn identity(hub: &Client) -> Result<Identity, Error> {
+    let arrival = Switch::get(hub).await.map_err(Error::Hub)?.arrival;
+    let federation = federation_name(hub).await?.into();
+    Ok(Identity { federation, hub_uid: hub.cluster_uid().await.map_err(Error::Hub)?, arrival })
+}
+
+/// The same for a command that writes to members, which no move may be under way for.
+pub(crate) async fn settled_identity(hub: &Client) -> Result<Identity, Error> {
+    Switch::get(hub).await.map_err(Error::Hub)?.check_settled()?;
+    identity(hub).await
+}
+
+pub(crate) async fn clusters(hub: &Client) -> Result<Vec<Cluster>, Error> {
     let objects = hub.list(&Query::all(CLUSTER)).await.map_err(Error::Hub)?;
     Ok(objects.into_iter().filter_map(|object| serde_json::from_value(object).ok()).collect())
 }
 
 /// Polls until `check` gives a value, or `seconds` have passed.
-async fn poll<T, F: Future<Output = Result<Option<T>, Error>>>(
+pub(crate) async fn poll<T, F: Future<Output = Result<Option<T>, Error>>>(
     seconds: u64,
     check: impl Fn() -> F,
 ) -> Result<Option<T>, Error> {

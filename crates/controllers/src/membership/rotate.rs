@@ -7,10 +7,9 @@ use kube::{ResourceExt, config::Kubeconfig};
 use super::{
     Error,
     account::Account,
-    clusters, federation_name,
+    clusters,
     join::{credential_key, kubeconfig, store_credential, try_out},
-    not_a_member,
-    unjoin::reach,
+    not_a_member, reach, settled_identity,
 };
 use crate::{hub::kubeconfig_in, leader};
 
@@ -18,7 +17,8 @@ use crate::{hub::kubeconfig_in, leader};
 /// at any point and be run again. Without `administrator`, the stored credential does the work.
 pub async fn rotate(hub: &Client, name: &str, administrator: Option<&Client>) -> Result<(), Error> {
     check_name(name)?;
-    let federation = federation_name(hub).await?;
+    let identity = settled_identity(hub).await?;
+    let federation = &*identity.federation;
     let cluster = clusters(hub).await?.into_iter().find(|cluster| cluster.name_any() == name);
     let cluster = cluster.ok_or_else(|| not_a_member(name))?;
     let secret = hub.get(&credential_key(&cluster.spec)).await.map_err(Error::Hub)?.unwrap_or_default();
@@ -44,10 +44,10 @@ pub async fn rotate(hub: &Client, name: &str, administrator: Option<&Client>) ->
                 "{name}'s account is confined and cannot make tokens; pass --cluster-kubeconfig"
             )));
         }
-        None => reach(&cluster, &secret).await.map_err(|why| rejoin(&why))?,
+        None => reach(&identity, &cluster, &secret).await.map_err(|why| rejoin(&why))?,
     };
-    let account = Account::new(&member, &federation);
-    if account.claimant().await? != Some(hub.cluster_uid().await.map_err(Error::Hub)?) {
+    let account = Account::new(&member, federation);
+    if account.claimant().await?.as_ref() != Some(&identity.hub_uid) {
         return Err(Error::Refused(format!("this hub has no account in {name}; run `federate join` again")));
     }
     // Another run may be under way. Its token is either not among these, or is never stored.
@@ -55,7 +55,7 @@ pub async fn rotate(hub: &Client, name: &str, administrator: Option<&Client>) ->
     let token = account.renew().await?;
     let renewed = kubeconfig(&endpoint, &token);
     let client = try_out(&renewed, &cluster.spec.server).await?;
-    store_credential(hub, &cluster.spec, &federation, &renewed, &secret, &mut Vec::new()).await?;
+    store_credential(hub, &cluster.spec, federation, &renewed, &secret, &mut Vec::new()).await?;
     leader::await_renewal(hub).await.map_err(Error::Hub)?;
-    Account::new(administrator.unwrap_or(&client), &federation).retire(&outdated).await
+    Account::new(administrator.unwrap_or(&client), federation).retire(&outdated).await
 }

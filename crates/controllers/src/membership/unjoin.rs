@@ -1,24 +1,23 @@
 //! `federate unjoin`.
 
-use std::time::Duration;
-
 use federate_api::{
     Cluster, Record, Tombstone, check_name,
     keys::{JOINED_TO, LEAVING, MEMBERS_FINALIZER, PLACEMENT, SHARED_BY, SYSTEM_NAMESPACE},
 };
-use federate_informer::{Client, Key, Query, Verb, credential};
+use federate_informer::{Client, Key, Query, Verb};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
     Error,
     account::{Account, copies, discard},
-    clusters, federation_name, poll,
+    clusters, poll, reach, settled_identity,
 };
 use crate::{
     catalog::discovery,
     cluster::{LEFT, READY},
-    hub::{CLUSTER, TOMBSTONE, kubeconfig_in},
+    hub::{CLUSTER, TOMBSTONE},
+    install::Identity,
     kinds::{Kind, Secret, namespace},
     model::{items, text},
     plan::name_some,
@@ -50,7 +49,7 @@ pub struct Unjoined {
 pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error> {
     let name = unjoin.name;
     check_name(name)?;
-    let federation = federation_name(hub).await?;
+    let identity = settled_identity(hub).await?;
     let (mut named, others): (Vec<_>, Vec<_>) =
         clusters(hub).await?.into_iter().partition(|cluster| cluster.name_any() == name);
     let cluster = named.pop().ok_or_else(|| super::not_a_member(name))?;
@@ -64,7 +63,7 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
             stays: vec![format!("everything, since it is still joined as {}", twin.name_any())],
             ..Unjoined::default()
         },
-        None => withdraw(hub, unjoin, &federation, &cluster, &secret).await?,
+        None => withdraw(hub, unjoin, &identity, &cluster, &secret).await?,
     };
     let is_secret_shared = others.iter().any(|other| other.spec.secret_ref == cluster.spec.secret_ref);
 
@@ -82,11 +81,11 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
 async fn withdraw(
     hub: &Client,
     unjoin: &Unjoin<'_>,
-    federation: &str,
+    identity: &Identity,
     cluster: &Cluster,
     secret: &Value,
 ) -> Result<Unjoined, Error> {
-    let name = unjoin.name;
+    let (name, federation) = (unjoin.name, &*identity.federation);
     let tombstones = tombstones_naming(hub, name).await?;
     let owed = owed_work(hub, name, &tombstones).await?;
     if !owed.is_empty() && !unjoin.force {
@@ -95,7 +94,7 @@ async fn withdraw(
             name_some(&owed)
         )));
     }
-    let member = match reach(cluster, secret).await {
+    let member = match reach(identity, cluster, secret).await {
         Err(why) if !unjoin.force => {
             return Err(Error::Refused(format!(
                 "{name} cannot be cleaned up ({why}); mend that, or pass --force"
@@ -174,18 +173,6 @@ async fn owed_work(hub: &Client, member: &str, tombstones: &[Tombstone]) -> Resu
         hub.visit(&Query::all(resource).metadata(), note).await.map_err(Error::Hub)?;
     }
     Ok(owed)
-}
-
-pub(super) async fn reach(cluster: &Cluster, secret: &Value) -> Result<Client, String> {
-    let kubeconfig = kubeconfig_in(secret).ok_or("its credential is missing")?;
-    let client =
-        credential::connect(&kubeconfig, &cluster.spec.server).await.map_err(|error| error.to_string())?;
-    let uid = client
-        .with_deadline(Duration::from_secs(5))
-        .cluster_uid()
-        .await
-        .map_err(|error| error.to_string())?;
-    if uid == cluster.spec.cluster_uid { Ok(client) } else { Err("another cluster is at its address".into()) }
 }
 
 /// Has the controller stop writing to the member, or it would undo a purge. One that is down cannot answer,

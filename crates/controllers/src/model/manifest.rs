@@ -9,8 +9,9 @@ use crate::kinds::Kind;
 
 /// Annotations that tools keep for their own use on the hub. `last-applied-configuration` also repeats a
 /// Secret's data.
-const BOOKKEEPING: [&str; 10] = [
+const BOOKKEEPING: [&str; 11] = [
     keys::PREFIX,
+    keys::CLUSTERCTL_BLOCK_MOVE,
     "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/",
     "meta.helm.sh/",

@@ -12,7 +12,7 @@ pub use copy::{Copy, Rollout, applied_digest, is_ours, managed_by};
 pub use digest::{Digest, owned_fields};
 pub use exposure::{Entry, Exposure, Front, Global};
 pub use manifest::Manifest;
-pub use object::{HubObject, is_reserved};
+pub use object::{HubObject, is_bootstrap, is_reserved};
 pub use revision::{NUMBER as REVISION_NUMBER, Revision, StoredRevision, TEMPLATE_HASH};
 use serde_json::Value;
 pub use shape::{Batch, Bounds, Shape, Tally, Work};

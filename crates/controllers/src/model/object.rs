@@ -34,6 +34,14 @@ pub struct HubObject {
     pub is_hook: bool,
     /// Nothing of it, nor in it, leaves the hub.
     pub hub_only: bool,
+    /// See [`keys::RELEASED`]. It is then `hub_only` too.
+    pub is_released: bool,
+    pub is_paused: bool,
+    pub is_pause_acknowledged: bool,
+    /// See [`keys::ADOPT`].
+    pub adopts: bool,
+    /// For a Namespace: see [`keys::ALLOW_ADOPTION`].
+    pub allows_adoption: bool,
     pub record: Option<Result<Record, RecordError>>,
     /// `None` for what is never propagated.
     pub manifest: Option<Arc<Manifest>>,
@@ -75,7 +83,7 @@ pub fn is_reserved(namespace: &str) -> bool {
 }
 
 /// Whether the hub's API server made it for itself, as it does the stock roles and priority classes.
-fn is_bootstrap(metadata: &Value) -> bool {
+pub fn is_bootstrap(metadata: &Value) -> bool {
     items(&metadata["managedFields"]).iter().any(|entry| {
         let manager = text(&entry["manager"]);
         entry["subresource"].is_null()
@@ -97,7 +105,10 @@ impl HubObject {
     pub fn read(kind: &dyn Kind, key: &Key, object: Value, federation: &str) -> Option<Self> {
         let metadata = &object["metadata"];
         let annotation = |key: &str| metadata["annotations"][key].as_str();
-        let hub_only = metadata["labels"][HUB_ONLY] == "true"
+        let is_set = |key: &str| annotation(key) == Some("true");
+        let is_released = !kind.is_namespaced() && is_set(keys::RELEASED);
+        let hub_only = is_released
+            || metadata["labels"][HUB_ONLY] == "true"
             || is_reserved(if key.is_namespace() { &key.name } else { &key.namespace });
         let propagated = !(hub_only
             || kind.stays_on_hub(key, &object)
@@ -106,7 +117,10 @@ impl HubObject {
         let finalizers: Vec<_> =
             items(&metadata["finalizers"]).iter().map(|name| text(name).to_owned()).collect();
         let is_claimed = finalizers.iter().any(|name| name == MEMBERS_FINALIZER);
-        if !(propagated || is_claimed || key.is_namespace() || annotation(keys::PLACEMENT).is_some()) {
+        let is_marked = [keys::PLACEMENT, keys::PAUSED, keys::PAUSE_ACKNOWLEDGED]
+            .into_iter()
+            .any(|key| annotation(key).is_some());
+        if !(propagated || is_claimed || key.is_namespace() || is_marked) {
             return None;
         }
         let wrote_orphan = |entry: &Value| {
@@ -125,6 +139,11 @@ impl HubObject {
                 && !(is_claimed || key.is_namespace() || kind.is_permanent()),
             has_owners: !items(&metadata["ownerReferences"]).is_empty(),
             hub_only,
+            is_released,
+            is_paused: is_set(keys::PAUSED),
+            is_pause_acknowledged: is_set(keys::PAUSE_ACKNOWLEDGED),
+            adopts: is_set(keys::ADOPT),
+            allows_adoption: is_set(keys::ALLOW_ADOPTION),
             record: annotation(keys::PLACEMENT).map(str::parse),
             replicas: count(&object["spec"]["replicas"]).filter(|_| kind.has_replicas()),
             shape: kind.shape(&object),
@@ -160,6 +179,11 @@ impl HubObject {
     /// Whether a Service's selector picks this workload's pods.
     pub fn is_selected_by(&self, selector: &Labels) -> bool {
         selector.iter().all(|(key, value)| self.pod_labels.get(key) == Some(value))
+    }
+
+    /// Whether it is paused, or still says that its writes have ended.
+    pub fn is_halted(&self) -> bool {
+        self.is_paused || self.is_pause_acknowledged
     }
 
     /// Whether our finalizer holds it.

@@ -1,6 +1,6 @@
 //! A Deployment's revisions, which the hub keeps as ReplicaSets for kubectl and Helm to read.
 
-use federate_api::keys::{APPROVED, HUB_ONLY, PLACEMENT, PROBLEM, REVISION_OF};
+use federate_api::keys::{self, HUB_ONLY, REVISION_OF};
 use federate_informer::{Key, version_of};
 use serde_json::{Map, Value, json};
 
@@ -43,9 +43,10 @@ pub struct StoredRevision {
 fn notes(object: &Value) -> Map<String, Value> {
     let mut notes = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
     notes.retain(|key, _| {
-        ![PLACEMENT, APPROVED, PROBLEM, REVISION_OF, "kubectl.kubernetes.io/last-applied-configuration"]
-            .contains(&key.as_str())
+        !key.starts_with(keys::PREFIX)
             && !key.starts_with("deployment.kubernetes.io/")
+            && ![keys::CLUSTERCTL_BLOCK_MOVE, "kubectl.kubernetes.io/last-applied-configuration"]
+                .contains(&key.as_str())
     });
     notes
 }

@@ -78,6 +78,8 @@ impl Plan {
 pub enum HubWrite {
     /// Sets the object's finalizers and placement record, and uses up an approval.
     Claim { finalizers: Vec<String>, record: Box<Record> },
+    /// Says that the writes for a paused object have ended, or takes that back.
+    Acknowledge(bool),
     /// Stores how far a global Ingress has come.
     Handshake(Global),
     /// Lets a deleted object go, leaving it these finalizers.
@@ -104,6 +106,8 @@ pub enum Action {
         manifest: Arc<Manifest>,
         replicas: Option<u32>,
         uid: Option<Box<str>>,
+        /// A foreign object of its name is taken over.
+        adopts: bool,
     },
     /// Sets the replicas of the copy with this UID, and leaves its content alone. A new `revision` is a new try.
     Scale {
@@ -139,7 +143,9 @@ impl Action {
         let mut hasher = DefaultHasher::new();
         std::mem::discriminant(self).hash(&mut hasher);
         match self {
-            Self::Apply { manifest, replicas, .. } => (manifest.digest, replicas).hash(&mut hasher),
+            Self::Apply { manifest, replicas, adopts, .. } => {
+                (manifest.digest, replicas, adopts).hash(&mut hasher)
+            }
             Self::Remove { removal, uid, version } => (removal, uid, version).hash(&mut hasher),
             Self::Scale { revision, replicas, .. } => (revision, replicas).hash(&mut hasher),
             Self::Hold | Self::Verify | Self::Inspect { .. } | Self::FindScaler { .. } => {}
@@ -156,6 +162,25 @@ impl From<HubWrite> for Plan {
 
 /// Plans one object. With no hub object and no Tombstone there is no intent, and every member holds.
 pub fn plan(snapshot: &Snapshot) -> Plan {
+    if let Some(object) =
+        snapshot.object.as_ref().filter(|object| object.is_paused != object.is_pause_acknowledged)
+    {
+        return HubWrite::Acknowledge(object.is_paused).into();
+    }
+    if snapshot.is_paused() {
+        return Plan::default();
+    }
+    let mut plan = next_step(snapshot);
+    for (_, action) in snapshot.members.iter().zip(&mut plan.actions).filter(|(member, _)| member.site.paused)
+    {
+        if matches!(action, Action::Apply { .. } | Action::Scale { .. } | Action::Remove { .. }) {
+            *action = Action::Hold;
+        }
+    }
+    plan
+}
+
+fn next_step(snapshot: &Snapshot) -> Plan {
     match (&snapshot.object, &snapshot.tombstone) {
         (Some(object), _) if object.deleted_at.is_none() => place::plan(snapshot, object),
         (Some(object), _) if object.is_claimed() => remove::plan_deletion(snapshot, object),

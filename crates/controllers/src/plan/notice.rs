@@ -1,5 +1,6 @@
 //! What users are told.
 
+use federate_api::keys::ALLOW_ADOPTION;
 use federate_informer::{Key, Resource};
 
 use super::{Plan, Report};
@@ -33,6 +34,18 @@ impl Problem {
             "has an object of this name that this federation does not manage; it is left alone until it is removed there"
         };
         Self::new(Self::CONFLICT, detail)
+    }
+
+    /// The object asks to adopt what has its name, and may not. Some kinds `never` may.
+    pub fn may_not_adopt(never: bool) -> Self {
+        Self::not_adopted(match never {
+            true => "Namespaces, Jobs and run-once Pods never are".into(),
+            false => format!("the Namespace lacks the annotation {ALLOW_ADOPTION}=true"),
+        })
+    }
+
+    pub fn not_adopted(why: String) -> Self {
+        Self::new(Self::CONFLICT, format!("has an object of this name that is not adopted: {why}"))
     }
 
     pub fn refused(why: impl std::fmt::Display) -> Self {

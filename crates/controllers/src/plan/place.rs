@@ -145,6 +145,7 @@ fn outline(snapshot: &Snapshot, object: &HubObject, decision: &Decision) -> Reco
                 max_clusters: max_clusters.unwrap_or(kept.max_clusters),
                 held: held.clone(),
                 hosts: None,
+                restored: false,
                 ..kept
             }
         }

@@ -27,7 +27,7 @@ pub fn plan_deletion(snapshot: &Snapshot, object: &HubObject) -> Plan {
     let mut plan = Plan::default();
     let mut waiting = Vec::new();
     for member in &snapshot.members {
-        let step = if member.ready && may_have_copy(object, member) {
+        let step = if member.is_writable() && may_have_copy(object, member) {
             step(member, removal, &mut plan.notices)
         } else {
             None
@@ -82,7 +82,8 @@ fn may_have_copy(object: &HubObject, member: &MemberView) -> bool {
 }
 
 fn tombstone(snapshot: &Snapshot, object: &HubObject, action: Removal) -> Option<TombstoneSpec> {
-    let offline = snapshot.members.iter().filter(|member| !member.ready && may_have_copy(object, member));
+    let offline =
+        snapshot.members.iter().filter(|member| !member.is_writable() && may_have_copy(object, member));
     Some(owe(snapshot, action, offline)).filter(|spec| !spec.members.is_empty())
 }
 

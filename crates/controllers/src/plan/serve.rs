@@ -94,6 +94,20 @@ impl<'a> Order<'a> {
                 (scale(replicas.filter(|_| record.mode == Mode::Divided)), State::Blocked(problem.clone()))
             }
         };
+        let state = match (&action, state) {
+            (Action::Apply { .. } | Action::Scale { .. }, _) | (_, State::Pending) if member.site.paused => {
+                // One that was joined paused must not make every object look unwell.
+                if copy.is_none() { State::Offline } else { State::Blocked(Problem::waiting("is paused")) }
+            }
+            (_, State::Blocked(problem))
+                if problem.is_conflict() && object.adopts && !self.snapshot.adopts() =>
+            {
+                State::Blocked(Problem::may_not_adopt(
+                    self.snapshot.key.is_namespace() || matches!(object.shape, Shape::Once(_)),
+                ))
+            }
+            (_, state) => state,
+        };
         if let Say::Theirs(_) = say {
             (replicas, surplus) = (copy.and_then(|copy| copy.replicas), 0);
         }

@@ -11,7 +11,7 @@ use crate::{
     cluster::Outage,
     hub::Grave,
     kinds::Kind,
-    model::{Copy, Digest, HubObject, StoredRevision},
+    model::{Copy, Digest, HubObject, Shape, StoredRevision},
     policy::{Decision, Policy, Rules, Site, bound},
 };
 
@@ -51,6 +51,23 @@ impl Snapshot {
     pub fn policy(&self) -> Option<&Policy> {
         let (Decision::Follow { policy, .. } | Decision::Keep { policy, .. }) = self.decision.as_ref()?;
         policy.as_deref()
+    }
+
+    /// Whether it or its Namespace is paused.
+    pub fn is_paused(&self) -> bool {
+        self.object.iter().chain(&self.namespace).any(|object| object.is_halted())
+    }
+
+    /// Whether it asks to take over foreign objects, and may. A member's own namespace is never ours to delete.
+    pub fn adopts(&self) -> bool {
+        let may = match &self.namespace {
+            Some(namespace) => namespace.allows_adoption,
+            None => self.key.namespace.is_empty() && !self.key.is_namespace(),
+        };
+        may && self
+            .object
+            .as_ref()
+            .is_some_and(|object| object.adopts && !matches!(object.shape, Shape::Once(_)))
     }
 
     /// Whether its Namespace lets it be written to this member. Its own record is no proof: a tenant can edit it.
@@ -154,6 +171,11 @@ pub enum Outcome {
 }
 
 impl MemberView {
+    /// Whether a write could reach it now.
+    pub fn is_writable(&self) -> bool {
+        self.ready && !self.site.paused
+    }
+
     /// How the last attempt at this same action ended.
     pub fn outcome_of(&self, action: &Action) -> Option<&Outcome> {
         self.activity.last.as_ref().filter(|last| last.intent == action.intent()).map(|last| &last.outcome)

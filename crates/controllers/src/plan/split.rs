@@ -46,7 +46,7 @@ pub fn divide(
     plan: &mut Plan,
 ) -> Result<Division, Duration> {
     let members = &snapshot.members;
-    let recorded = old.filter(|old| old.mode == Mode::Divided);
+    let recorded = old.filter(|old| old.mode == Mode::Divided && !old.restored);
     let before = match recorded {
         Some(old) => members.iter().map(|member| old.share(&member.name, total)).collect(),
         None => read_from_copies(snapshot, total, record)?,

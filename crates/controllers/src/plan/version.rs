@@ -14,13 +14,14 @@ use crate::{
 pub struct Version {
     pub manifest: Arc<Manifest>,
     pub replicas: Option<u32>,
+    adopts: bool,
 }
 
 impl Version {
     /// The action that gives a member this content, with these replicas.
     pub fn apply(&self, member: &MemberView, replicas: Option<u32>) -> Action {
         let uid = member.copy.present().map(|copy| copy.uid.clone());
-        Action::Apply { manifest: self.manifest.clone(), replicas, uid }
+        Action::Apply { manifest: self.manifest.clone(), replicas, uid, adopts: self.adopts }
     }
 }
 
@@ -45,7 +46,7 @@ pub fn of(
     let mut replicas = planned_replicas(object, record, name);
     let (part, is_overridden) = (part(snapshot, object, record, name), record.overridden.contains(name));
     if part.is_none() && !is_overridden {
-        return Ok(Version { manifest: manifest.clone(), replicas });
+        return Ok(Version { manifest: manifest.clone(), replicas, adopts: snapshot.adopts() });
     }
 
     let mut copy = manifest.render(key, replicas);
@@ -68,7 +69,11 @@ pub fn of(
     if let Some(part) = part {
         json_patch::merge(&mut copy, &json!({"spec": part}));
     }
-    Ok(Version { manifest: Arc::new(Manifest::from_rendered(snapshot.kind, copy)), replicas })
+    Ok(Version {
+        manifest: Arc::new(Manifest::from_rendered(snapshot.kind, copy)),
+        replicas,
+        adopts: snapshot.adopts(),
+    })
 }
 
 /// The fields of `spec` that are this member's part of a Job or an autoscaler.

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{Policy, Subject, selects};
-use crate::cluster::READY;
+use crate::{cluster::READY, pause::PAUSED};
 
 /// A member, as its Cluster describes it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,7 +27,9 @@ pub struct Site {
     pub settled_labels: Option<Labels>,
     /// See [`federate_api::ClusterSpec::namespaces`].
     pub namespaces: Option<Vec<String>>,
+    /// It is given no more replicas: it is cordoned, drained or paused.
     pub cordoned: bool,
+    pub paused: bool,
     pub drain: Option<Drain>,
     pub offline_since: Option<Timestamp>,
     pub returned_at: Option<Timestamp>,
@@ -44,6 +46,7 @@ impl Site {
         let status = cluster.status.clone().unwrap_or_default();
         let ready = cluster.condition(READY);
         let is_ready = ready.is_some_and(|ready| ready.status == "True");
+        let paused = cluster.spec.paused || cluster.condition(PAUSED).is_some();
         let mut labels = Labels::new();
         labels.extend(status.region.map(|region| (REGION.to_owned(), region)));
         labels.extend((!status.zones.is_empty()).then(|| (ZONE.to_owned(), status.zones.join(","))));
@@ -58,7 +61,8 @@ impl Site {
             labels: (is_ready || status.version.is_some()).then_some(labels),
             settled_labels: status.settled_labels,
             namespaces: cluster.spec.namespaces.clone(),
-            cordoned: cluster.spec.cordoned || cluster.spec.drain.is_some(),
+            cordoned: cluster.spec.cordoned || cluster.spec.drain.is_some() || paused,
+            paused,
             drain: cluster.spec.drain,
             offline_since: ready.filter(|_| !is_ready).map(|ready| ready.last_transition_time.0),
             returned_at: status.returned_at.map(|time| time.0),

@@ -5,12 +5,14 @@ use std::{collections::HashMap, sync::Arc};
 use federate_api::{Cluster, ClusterStatus, Sample};
 use federate_informer::{Key, Member};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::{PERIOD, condition};
 use crate::{
     cluster::{FAILOVER, FROZEN, LEFT, Outage, READY, is_leaving},
     model::Copy,
+    pause::PAUSED,
     policy::Review,
     view::{Edition, View},
 };
@@ -67,6 +69,8 @@ impl Statuses {
                     ClusterStatus { conditions: vec![left], ..old }
                 }),
             };
+            let status =
+                status.or_else(|| cluster.status.clone()).map(|status| with_pause(view, &cluster, status));
             changed.extend(
                 status.filter(|new| Some(new) != cluster.status.as_ref()).map(|new| (key, cluster, new)),
             );
@@ -135,4 +139,15 @@ impl Statuses {
         let orphans = Sample::of(view.orphans(member).into_iter().map(|(key, _)| key));
         self.censuses.insert(name.clone(), Census { revisions, taken: Instant::now(), orphans });
     }
+}
+
+/// Acknowledges a pause once the writes to the member have ended.
+fn with_pause(view: &View, cluster: &Cluster, mut status: ClusterStatus) -> ClusterStatus {
+    status.conditions.retain(|condition| condition.type_ != PAUSED);
+    let stored = cluster.condition(PAUSED).cloned();
+    if cluster.spec.paused && (stored.is_some() || !view.hub.in_flight.has_any_to(&cluster.name_any())) {
+        let new = || condition(&[], PAUSED, true, PAUSED, "nothing is written to it", view.clock.now());
+        status.conditions.push(stored.unwrap_or_else(new));
+    }
+    status
 }

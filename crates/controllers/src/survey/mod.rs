@@ -2,6 +2,7 @@
 //! own caches and run its own planning, whether or not a controller is running.
 
 mod approval;
+mod arrival;
 mod drain;
 mod dry_run;
 mod preview;
@@ -11,6 +12,7 @@ pub mod status;
 use std::{sync::Arc, time::Duration};
 
 pub use approval::{Held, Scope};
+pub use arrival::{Arrival, Fate};
 pub use drain::{Maintenance, Obstacle, Remaining, set_maintenance};
 pub use dry_run::Document;
 use federate_informer::{Client, Key, Resource, Store};
@@ -21,10 +23,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     CommandError, Environment,
-    caches::Caches,
+    caches::{Caches, Purpose},
     hub::{CLUSTER, CLUSTER_PLACEMENT, PLACEMENT},
-    install::{self, Identity},
-    membership::federation_name,
+    install,
+    membership::identity,
     model::Copy,
     view::View,
 };
@@ -44,10 +46,9 @@ pub struct Survey {
 impl Survey {
     /// Reads the hub, and every member that answers. That takes an administrator's rights on the hub.
     pub async fn open(hub: Client) -> Result<Self, CommandError> {
-        let federation = federation_name(&hub).await?.into();
-        let identity = Identity { federation, hub_uid: hub.cluster_uid().await.map_err(CommandError::Hub)? };
+        let identity = identity(&hub).await?;
         let settings = install::stored_settings(&hub).await.map_err(CommandError::Hub)?;
-        let caches = Arc::new(Caches::new(Environment::real(hub), &identity, settings, false));
+        let caches = Arc::new(Caches::new(Environment::real(hub), &identity, settings, Purpose::Command));
         let running = caches.clone();
         let task = AbortOnDropHandle::new(tokio::spawn(async move { match running.run().await {} }));
 

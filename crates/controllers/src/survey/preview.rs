@@ -195,7 +195,9 @@ impl Survey {
                             (finalizers, Some(Ok(*record)), None);
                     }
                     HubWrite::Handshake(global) => object.front.as_mut()?.global = Some(global),
-                    HubWrite::Finalize { .. } | HubWrite::Tombstone(_) => return None,
+                    HubWrite::Finalize { .. } | HubWrite::Tombstone(_) | HubWrite::Acknowledge(_) => {
+                        return None;
+                    }
                 }
                 self.view.hub.cache_of(key.resource)?.pin(&key, Some(Arc::new(object)));
                 Some(key)

@@ -69,6 +69,7 @@ impl Survey {
         Orphan { member, key, is_permanent, uid }: &Orphan,
     ) -> Result<Pruned, CommandError> {
         let kept = |why: &str| Ok(Pruned::Kept(why.into()));
+        self.view.hub.switch().check_settled()?;
         if *is_permanent {
             return kept("others may have instances of it");
         }

@@ -9,7 +9,14 @@ mod records;
 mod routed;
 mod routes;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use federate_deliverer::Backoff;
 use federate_dns::{Intent, Name, Outcome, Publisher, Resolver};
@@ -35,6 +42,7 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(500), max: Duratio
 const AUDIT_PERIOD: Duration = Duration::from_secs(30);
 
 /// Where and how to publish DNS records.
+#[derive(Clone)]
 pub struct Dns {
     /// The zone.
     pub publisher: Publisher,
@@ -52,6 +60,7 @@ pub struct Dns {
 #[derive(PartialEq)]
 struct Draft {
     intent: Intent,
+
     warnings: Vec<(Key, Notice)>,
 }
 
@@ -59,6 +68,8 @@ pub struct Traffic<'a> {
     pub view: &'a View,
     pub identity: &'a Identity,
     pub leader: &'a Leader,
+    /// The leader has read whether the federation is paused.
+    pub is_in_office: &'a AtomicBool,
     pub reporter: &'a Reporter,
     pub metrics: &'a Metrics,
     /// Signals any change to the caches.
@@ -129,10 +140,23 @@ impl Traffic<'_> {
         refusals: &watch::Sender<Vec<(Key, Notice)>>,
     ) -> Infallible {
         let (mut drafts, mut failures) = (drafts.subscribe(), 0u32);
+        let mut is_empty = publisher.is_local();
         loop {
+            // Our own server keeps its answers through a pause, and must have some.
+            let may_write = publisher.is_local() || self.is_in_office.load(Ordering::Relaxed);
+            let pass = self.view.hub.admit(None, None).ok().filter(|_| may_write);
+            if pass.is_none() && !is_empty {
+                publisher.forget();
+                sleep(BURST * 2).await;
+                continue;
+            }
             let (draft, began) = (drafts.borrow_and_update().clone(), Instant::now());
-            if let Some(draft) = draft {
-                let outcome = publisher.publish(&draft.intent).await;
+            let outcome = match &draft {
+                Some(draft) => Some(publisher.publish(&draft.intent).await),
+                None => None,
+            };
+            drop(pass);
+            if let Some((draft, outcome)) = draft.zip(outcome) {
                 self.metrics.count_dns(
                     outcome.changed,
                     outcome.rejected.len() + usize::from(outcome.error.is_some()),
@@ -143,8 +167,8 @@ impl Traffic<'_> {
                     failures = failures.saturating_add(1);
                     continue;
                 }
-                failures = 0;
-                self.view.routed.confirm(began, ttl);
+                (failures, is_empty) = (0, false);
+                self.view.routed.confirm(began, ttl, &draft.intent.released);
                 refusals.send_replace(refused(&draft.intent, outcome));
             }
             let _ = timeout(AUDIT_PERIOD, drafts.changed()).await;

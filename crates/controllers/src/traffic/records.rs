@@ -49,6 +49,8 @@ pub(super) fn draft(map: &Map, zone: &Zone<'_>) -> Draft {
         names: BTreeMap::new(),
         objects: listed.collect(),
         drops_unlisted: map.is_complete,
+        takes_over: map.is_in_charge,
+        released: map.released.clone(),
     };
     let mut drafter = Drafter {
         zone,
@@ -278,7 +280,7 @@ mod tests {
             zones: zones.iter().map(|z| z.to_string()).collect(),
         };
         let places = [("eu", &["a", "b"][..]), ("eu", &["b"]), ("us", &["a"])].map(place).into();
-        let identity = Identity { federation: "prod".into(), hub_uid: "hub".into() };
+        let identity = Identity { arrival: String::new(), federation: "prod".into(), hub_uid: "hub".into() };
         draft(
             &Map { places, routes, ..Map::default() },
             &Zone {

@@ -1,6 +1,10 @@
 //! Which copies DNS may still be leading clients to, so that a planned removal waits for them to stop.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use federate_informer::Key;
 use parking_lot::RwLock;
@@ -38,17 +42,21 @@ enum Knowledge {
 }
 
 #[derive(Default)]
-pub struct Routed(RwLock<Knowledge>);
+pub struct Routed {
+    knowledge: RwLock<Knowledge>,
+    /// The Namespaces whose names the zone has as released.
+    released: RwLock<BTreeSet<Arc<str>>>,
+}
 
 impl Routed {
     /// Tells that DNS is on. Call it before anything is planned.
     pub fn expect(&self) {
-        *self.0.write() = Knowledge::Awaited;
+        *self.knowledge.write() = Knowledge::Awaited;
     }
 
     /// Whether clients may be sent to this object's copy in this member.
     pub fn leads_to(&self, key: &Key, member: &str) -> bool {
-        match &*self.0.read() {
+        match &*self.knowledge.read() {
             Knowledge::Off => false,
             Knowledge::Awaited => true,
             Knowledge::Known(all) => all
@@ -58,9 +66,14 @@ impl Routed {
         }
     }
 
+    /// Whether a released Namespace's names would outlive its objects.
+    pub fn has_released(&self, namespace: &str) -> bool {
+        matches!(*self.knowledge.read(), Knowledge::Off) || self.released.read().contains(namespace)
+    }
+
     /// Notes who is answered now. Whoever was answered before is withdrawn from here on.
     pub(super) fn update(&self, map: &Map, ttl: Duration) {
-        let (now, mut knowledge) = (Instant::now(), self.0.write());
+        let (now, mut knowledge) = (Instant::now(), self.knowledge.write());
         let (mut all, is_first) = match std::mem::take(&mut *knowledge) {
             Knowledge::Known(all) => (all, false),
             _ => (HashMap::new(), true),
@@ -89,8 +102,9 @@ impl Routed {
     }
 
     /// Notes that the provider has everything that was withdrawn before `drafted`.
-    pub(super) fn confirm(&self, drafted: Instant, ttl: Duration) {
-        let Knowledge::Known(all) = &mut *self.0.write() else { return };
+    pub(super) fn confirm(&self, drafted: Instant, ttl: Duration, released: &BTreeSet<Arc<str>>) {
+        self.released.write().clone_from(released);
+        let Knowledge::Known(all) = &mut *self.knowledge.write() else { return };
         for state in all.values_mut().flat_map(HashMap::values_mut) {
             if let State::Withdrawn { at, until } = state
                 && *at <= drafted

@@ -12,7 +12,7 @@ use federate_api::{
     keys::{REGION, ZONE},
 };
 use federate_dns::{Lookup, Name, Resolver};
-use federate_informer::{Key, Member};
+use federate_informer::{Health, Key, Member, Reason, Resource};
 use tokio::time::Instant;
 
 use crate::{
@@ -89,6 +89,10 @@ pub struct Map {
     pub deleted: Vec<Key>,
     /// Objects that the hub has lost, and whose copies may still serve.
     pub orphans: BTreeSet<Key>,
+    /// Namespaces whose objects have been released.
+    pub released: BTreeSet<Arc<str>>,
+    /// Some member has shown that it is this hub's, and none that it is another's.
+    pub is_in_charge: bool,
     /// Every orphan would be known by now.
     pub is_complete: bool,
     /// Some member that can be seen has lost its Cluster, and with it its region and zones.
@@ -151,19 +155,32 @@ impl<'a> Surveyor<'a> {
             edition.members.iter().zip(edition.rules.sites.values()).zip(self.view.outages(&edition));
         let vantages: Vec<_> =
             members.map(|((member, site), outage)| Vantage::new(member, site, outage)).collect();
+        let namespaces = hub.cache_of(&Resource::NAMESPACE).map(|shelf| shelf.all()).unwrap_or_default();
+        let is_taken_over =
+            |health: &Health| health.fault.as_ref().is_some_and(|f| f.reason == Reason::TakenOver);
         let mut map = Map {
             places: vantages.iter().map(Vantage::place).collect(),
             is_complete: self.has_seen_members
                 && hub.is_synced()
                 && vantages.iter().all(|v| v.blind != Some(Standing::Loading)),
             has_lost_places: vantages.iter().any(|v| v.site.labels.is_none() && v.blind.is_none()),
+            released: namespaces
+                .into_iter()
+                .filter(|(_, object)| object.is_released)
+                .map(|(key, _)| key.name)
+                .collect(),
+            is_in_charge: vantages.iter().any(|v| v.member.stores().iter().any(|store| store.is_synced()))
+                && !vantages.iter().any(|v| v.member.with_health(is_taken_over)),
             ..Map::default()
         };
 
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         for resource in [Service.resource(), Ingress.resource()] {
             for (key, object) in hub.cache_of(resource).iter().flat_map(|cache| cache.all()) {
-                if object.deleted_at.is_some() {
+                if map.released.contains(&key.namespace) {
+                    continue;
+                }
+                if object.deleted_at.is_some() && !hub.is_paused(&key) {
                     map.deleted.push(key);
                 } else if object.front.is_some() && self.has_seen_members {
                     by_namespace.entry(key.namespace.clone()).or_default().push((key, object));

@@ -65,6 +65,8 @@ impl Suite {
             names: answers.iter().map(|(label, text)| (self.name(label), wanted(text))).collect(),
             objects: Default::default(),
             drops_unlisted: true,
+            takes_over: true,
+            released: Default::default(),
         };
         let first = Publisher::new(self.provider.clone()).publish(&intent).await;
         assert_eq!((&first.error, &first.rejected[..]), (&None, &[][..]));

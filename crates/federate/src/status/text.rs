@@ -20,6 +20,11 @@ pub fn render(report: &Report, is_one_object: bool, shows_all: bool) -> String {
         (_, Some(leader)) if !is_one_object => lines.push(format!("Controller: {leader}\n")),
         _ => {}
     }
+    lines.extend(
+        report
+            .paused
+            .then(|| "The federation is paused: nothing is written until `federate resume`.\n".into()),
+    );
     if is_one_object {
         report.objects.iter().for_each(|object| detail(object, &mut lines));
         failing_pods(report, &mut lines);
@@ -49,11 +54,14 @@ fn members(all: &[Member], shows_all: bool, lines: &mut Vec<String>) {
     if all.is_empty() {
         return;
     }
-    let listed =
-        all.iter().filter(|member| shows_all || all.len() <= FEW || !member.ready || member.cordoned);
+    let listed = all
+        .iter()
+        .filter(|member| shows_all || all.len() <= FEW || !member.ready || member.cordoned || member.paused);
     let mut rows = vec![["MEMBER", "STATE", "VERSION", "REGION", ""].map(String::from)];
     rows.extend(listed.map(|member| {
-        let state = format!("{}{}", member.reason, if member.cordoned { ", cordoned" } else { "" });
+        let marks = [(member.cordoned, ", cordoned"), (member.paused, ", paused")]
+            .map(|(is, mark)| if is { mark } else { "" });
+        let state = format!("{}{}", member.reason, marks.concat());
         let scope = member.namespaces.as_ref().map(|names| format!("only {}", names.join(", ")));
         let remark = (!member.ready).then(|| member.message.clone()).or(scope).unwrap_or_default();
         [
@@ -230,6 +238,7 @@ mod tests {
     /// 1,000 objects on 50 members, of which the last is offline.
     fn fleet(state_of: impl Fn(usize, usize) -> (State, Option<&'static str>)) -> Report {
         let member = |index| Member {
+            paused: false,
             name: format!("m{index}"),
             ready: index < 49,
             reason: if index < 49 { "Ready" } else { "Unreachable" }.into(),

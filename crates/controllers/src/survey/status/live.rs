@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use federate_api::{Cluster, Mode};
+use federate_api::{Cluster, Mode, keys::PAUSED};
 use federate_informer::{Client, Error, Key, Observed, Verb};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -103,6 +103,8 @@ impl Reader {
             let own = plan.notices.iter().filter(|notice| notice.is_warning && !of_members.contains(notice));
             let mut problems: Vec<_> = own.map(|notice| notice.message.clone()).collect();
             problems.extend(object.record().is_none().then(|| "No controller has placed it yet.".into()));
+            problems
+                .extend(snapshot.is_paused().then(|| format!("It is paused by the annotation {PAUSED}.")));
             // A member that is out of reach only from here would look lost.
             if !is_guessed && is_to_be_placed_anew(&snapshot) {
                 problems.push("Its placement is due to change, which the controller has yet to do.".into());
@@ -268,6 +270,7 @@ fn copy(snapshot: &Snapshot, plan: &Plan, index: usize, member: &MemberView) -> 
             (State::InSync, Some(problem.detail.clone()))
         }
         (Some(problem), _) => (hearsay::state_of(problem.reason), Some(problem.detail.clone())),
+        _ if member.site.paused && is_missing => (State::Waiting, Some("is paused".into())),
         _ if plan.queued.contains(name) => (State::Waiting, Some("waits for its turn in the rollout".into())),
         (_, Some(Action::Apply { .. } | Action::Scale { .. })) => (State::OutOfSync, None),
         _ if is_missing => (State::OutOfSync, None),

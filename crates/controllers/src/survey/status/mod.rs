@@ -11,7 +11,10 @@ use kube::ResourceExt;
 pub use report::{Controller, Copy, Member, Object, Pod, Pods, Report, State};
 
 use super::{Survey, find_resource};
-use crate::{CommandError, catalog::discovery, cluster::READY, hub::CLUSTER, kinds::Kind, leader};
+use crate::{
+    CommandError, catalog::discovery, cluster::READY, hub::CLUSTER, kinds::Kind, leader,
+    pause::switch::Switch,
+};
 
 /// Which objects to show.
 #[derive(Clone, Debug, Default)]
@@ -90,6 +93,7 @@ impl Inquiry {
         let leader = permitted(leader::current(&self.hub, jiff::Timestamp::now()).await)?;
         report.controller =
             Controller { running: leader.as_ref().map(Option::is_some), leader: leader.flatten() };
+        report.paused = permitted(Switch::get(&self.hub).await)?.is_some_and(|switch| switch.is_paused());
         let listed = permitted(self.hub.list(&Query::all(CLUSTER)).await)?.unwrap_or_default();
         let clusters: Vec<Cluster> =
             listed.into_iter().filter_map(|object| serde_json::from_value(object).ok()).collect();
@@ -116,6 +120,7 @@ impl Inquiry {
         // Asked about some objects, a script is not told of a member that has none of them.
         let is_whole = self.object.is_none() && self.namespace.is_none();
         report.healthy = report.controller.running != Some(false)
+            && !report.paused
             && report.objects.iter().all(|object| object.healthy)
             && (!is_whole || report.members.iter().all(|member| member.ready));
         Ok(report)
@@ -132,6 +137,7 @@ fn member(cluster: &Cluster) -> Member {
         version: status.version,
         region: cluster.labels().get(federate_api::keys::REGION).cloned().or(status.region),
         cordoned: cluster.spec.cordoned || cluster.spec.drain.is_some(),
+        paused: cluster.spec.paused,
         live: false,
         namespaces: cluster.spec.namespaces.clone(),
     }

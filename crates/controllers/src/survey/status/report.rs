@@ -6,8 +6,10 @@ use serde::Serialize;
 #[derive(Serialize, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
-    /// A controller runs, every member is ready, and every object is healthy.
+    /// A controller runs and is not paused, every member is ready, and every object is healthy.
     pub healthy: bool,
+    /// The federation is paused.
+    pub paused: bool,
     /// Whether one runs.
     pub controller: Controller,
     /// Empty for a user who may not list them.
@@ -43,6 +45,7 @@ pub struct Member {
     pub version: Option<String>,
     pub region: Option<String>,
     pub cordoned: bool,
+    pub paused: bool,
     /// It was read just now. Otherwise, its copies are shown as the hub knows them.
     pub live: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

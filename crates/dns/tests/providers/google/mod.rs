@@ -164,6 +164,8 @@ async fn a_project_with_lower_quotas_still_gets_every_name() {
         names: (0..30).map(|n| (format!("n{n}.shop.example").parse().unwrap(), wanted.clone())).collect(),
         objects: Default::default(),
         drops_unlisted: true,
+        takes_over: true,
+        released: Default::default(),
     };
     let outcome = Publisher::new(Arc::new(provider)).publish(&intent).await;
     assert_eq!((outcome.changed, outcome.error), (30, None));

@@ -1,0 +1,55 @@
+//! Connects a command to members, with the credentials that the hub holds.
+
+use std::time::Duration;
+
+use federate_api::{Cluster, keys::TAKEN_OVER_AT};
+use federate_informer::{Claim, Client, Link, credential};
+use futures::{StreamExt, stream};
+use kube::ResourceExt;
+use serde_json::Value;
+
+use super::{Error, account::Account, clusters, join::credential_key};
+use crate::{hub::kubeconfig_in, install::Identity};
+
+const FIRST_CONTACT: Duration = Duration::from_secs(5);
+const WIDTH: usize = 32;
+
+/// A member, and its client or why there is none.
+pub struct Reached {
+    pub name: String,
+    pub cluster: Cluster,
+    pub client: Result<Client, String>,
+}
+
+/// This hub's claim on a member, to be checked and not rewritten.
+pub fn claim(identity: &Identity, cluster: &Cluster) -> Claim {
+    Claim {
+        key: Account::claim_key(&identity.federation),
+        hub_uid: identity.hub_uid.clone(),
+        since: cluster.annotations().get(TAKEN_OVER_AT).and_then(|text| text.parse().ok()),
+        rewrites: false,
+    }
+}
+
+/// A client for a member that is the cluster that was joined, and that no other hub has taken over.
+pub async fn reach(identity: &Identity, cluster: &Cluster, secret: &Value) -> Result<Client, String> {
+    let kubeconfig = kubeconfig_in(secret).ok_or("its credential is missing")?;
+    let client =
+        credential::connect(&kubeconfig, &cluster.spec.server).await.map_err(|error| error.to_string())?;
+    let link =
+        Link { client, cluster_uid: cluster.spec.cluster_uid.clone(), claim: Some(claim(identity, cluster)) };
+    let verified = link.verify(&link.client.with_deadline(FIRST_CONTACT)).await;
+    // The caller has a remedy of its own.
+    verified.map_err(|fault| fault.message.split(';').next().unwrap_or_default().to_owned())?;
+    Ok(link.client)
+}
+
+/// Every member, by name.
+pub async fn reach_all(hub: &Client, identity: &Identity) -> Result<Vec<Reached>, Error> {
+    let try_one = async |cluster: Cluster| {
+        let secret = hub.get(&credential_key(&cluster.spec)).await.map_err(Error::Hub)?.unwrap_or_default();
+        Ok(Reached { name: cluster.name_any(), client: reach(identity, &cluster, &secret).await, cluster })
+    };
+    let tried: Vec<_> = stream::iter(clusters(hub).await?).map(try_one).buffered(WIDTH).collect().await;
+    tried.into_iter().collect()
+}

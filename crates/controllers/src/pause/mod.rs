@@ -1,0 +1,14 @@
+//! Pausing the federation, a member or an object.
+//!
+//! Every write passes [`gate`], which refuses it while anything that it concerns is paused and otherwise counts it
+//! until it ends. A pause is acknowledged once that count is zero. The acknowledgement closes the gate too, so it is
+//! withdrawn before the first write after it.
+
+mod command;
+pub mod gate;
+pub mod switch;
+
+pub use command::{Acknowledged, await_controller, set_paused};
+
+/// The condition by which a Cluster's pause is acknowledged.
+pub const PAUSED: &str = "Paused";

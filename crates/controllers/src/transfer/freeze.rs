@@ -1,0 +1,93 @@
+//! An admission policy that refuses every write but the mover's, so that none is acknowledged and then lost.
+
+use std::time::Duration;
+
+use federate_api::keys::{FIELD_MANAGER, SYSTEM_NAMESPACE};
+use federate_informer::{Client, Error, Resource, Verb};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{inventory::LEFT_BEHIND, refused};
+use crate::{
+    CommandError,
+    install::{self, guards},
+    membership::account::discard,
+    pause::switch,
+};
+
+const NAME: &str = "frozen.federate.dev";
+const REVIEW: &Resource =
+    &Resource::new("authentication.k8s.io", "v1", "SelfSubjectReview", "selfsubjectreviews");
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(50);
+
+fn policy(mover: &Value) -> Value {
+    let ours = [switch::key(), install::name_key(), install::settings_key()].map(|key| key.name);
+    let exemptions = [
+        "request.userInfo.username == 'system:apiserver'".to_owned(),
+        // The mover's own kubectl names another manager, and deletes with no precondition.
+        format!(
+            "request.userInfo.username == {mover} && (request.operation == 'DELETE' \
+             ? request.?options.?preconditions.?uid.hasValue() \
+             : request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}')"
+        ),
+        format!(
+            "request.resource.resource == 'configmaps' && request.?namespace.orValue('') == '{SYSTEM_NAMESPACE}' \
+             && request.?name.orValue('') in {}",
+            json!(ours)
+        ),
+        "request.resource.resource == 'customresourcedefinitions' && request.?name.orValue('').endsWith('.federate.dev')".into(),
+    ];
+    let rule = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["CREATE", "UPDATE", "DELETE"]});
+    let mut unmoved = LEFT_BEHIND.map(|(group, plural)| rule(group, &[plural])).to_vec();
+    unmoved.push(rule("", &["namespaces/finalize", "namespaces/status", "serviceaccounts/token"]));
+    json!({
+        "matchConstraints": {"resourceRules": [rule("*", &["*/*"])], "excludeResourceRules": unmoved},
+        "validations": [{
+            "expression": exemptions.map(|exemption| format!("({exemption})")).join(" || "),
+            "reason": "Forbidden",
+            "message": "the federation is being moved between hubs, or has left this one; write to the new hub once `federate move` has ended",
+        }],
+    })
+}
+
+/// Returns once the hub refuses others' writes.
+pub async fn freeze(hub: &Client) -> Result<(), CommandError> {
+    let review = json!({"apiVersion": REVIEW.api_version(), "kind": REVIEW.kind});
+    let review = hub.call(&REVIEW.key("", ""), Verb::Create(&review)).await.map_err(CommandError::Hub)?;
+    let spec = policy(&review["status"]["userInfo"]["username"]);
+    let deny = json!({"validationActions": ["Deny"]});
+    for (key, content) in guards::bound(NAME, [guards::POLICY, guards::BINDING], spec, deny) {
+        hub.call(&key, Verb::Apply(&key.object(content))).await.map_err(CommandError::Hub)?;
+    }
+    match until_frozen_is(hub, true).await.map_err(CommandError::Hub)? {
+        true => Ok(()),
+        false => Err(refused(
+            "the hub does not enforce ValidatingAdmissionPolicy, so it cannot be frozen; enable that plugin",
+        )),
+    }
+}
+
+/// Returns once the hub takes writes again.
+pub async fn thaw(hub: &Client) -> Result<(), Error> {
+    for key in [guards::BINDING, guards::POLICY].map(|resource| resource.key("", NAME)) {
+        if let Some(live) = hub.get(&key).await? {
+            discard(hub, &key, &live).await?;
+        }
+    }
+    until_frozen_is(hub, false).await.map(drop)
+}
+
+/// Tries another manager's write by dry run, since an API server takes a second to load a policy.
+async fn until_frozen_is(hub: &Client, wanted: bool) -> Result<bool, Error> {
+    let (key, deadline) = (Resource::NAMESPACE.key("", "kube-system"), Instant::now() + PATIENCE);
+    let object = &hub.call(&key, Verb::Get).await?;
+    while Instant::now() < deadline {
+        let tried = hub.call(&key, Verb::DryRun(&Verb::Replace { object, manager: "federate-probe" })).await;
+        if tried.is_err_and(|error| error.to_string().contains(NAME)) == wanted {
+            return Ok(true);
+        }
+        sleep(POLL).await;
+    }
+    Ok(false)
+}

@@ -1,0 +1,185 @@
+//! What of an object goes to another hub. No I/O.
+
+use std::collections::HashMap;
+
+use federate_api::{
+    Mode, Record,
+    keys::{MOVED_BY, PLACEMENT, PROBLEM, TAKEN_OVER_AT},
+};
+use serde_json::{Map, Value, json};
+
+use super::inventory::Item;
+use crate::{
+    hub::{CRD, TOMBSTONE},
+    install::contains,
+    kinds,
+    model::{items, remove, remove_at, text},
+};
+
+/// The target's UID for each of the source's.
+pub type Uids = HashMap<String, String>;
+
+/// The object, less what its API server made up, and less a status that is written apart.
+pub fn content(item: &Item) -> Value {
+    let (mut object, resource) = (item.object.clone(), item.key.resource);
+    kinds::special(resource.group, resource.kind)
+        .into_iter()
+        .for_each(|kind| kind.strip_allocations(&mut object));
+    if item.has_status_subresource {
+        remove(&mut object, "status");
+    }
+    if let Value::Object(metadata) = &mut object["metadata"] {
+        let kept =
+            ["name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences"];
+        metadata.retain(|field, _| kept.contains(&field.as_str()));
+    }
+    remove_at(&mut object, "/metadata/annotations", &[MOVED_BY, TAKEN_OVER_AT]);
+    object
+}
+
+fn translate(uid: Option<&mut Value>, uids: &Uids) {
+    if let Some((new, uid)) = uid.and_then(|uid| Some((uids.get(text(uid))?, uid))) {
+        *uid = new.as_str().into();
+    }
+}
+
+fn edit_record(object: &mut Value, edit: impl FnOnce(&mut Record)) {
+    if let Ok(old) = text(&object["metadata"]["annotations"][PLACEMENT]).parse::<Record>() {
+        let mut new = old.clone();
+        edit(&mut new);
+        if new != old {
+            object["metadata"]["annotations"][PLACEMENT] = new.to_string().into();
+        }
+    }
+}
+
+/// Its content, with every UID in it that the target has another for.
+pub fn for_target(item: &Item, uids: &Uids) -> Value {
+    let mut object = content(item);
+    if let Some(Value::Array(owners)) = object["metadata"].get_mut("ownerReferences") {
+        owners.iter_mut().for_each(|owner| translate(owner.get_mut("uid"), uids));
+    }
+    // Otherwise a hook's Tombstone would fall due, and a Job would be taken for a new one.
+    if item.key.resource == TOMBSTONE {
+        translate(object.pointer_mut("/spec/awaitsUID"), uids);
+    }
+    edit_record(&mut object, |record| {
+        record.runs_of = record.runs_of.take().map(|uid| uids.get(&uid).cloned().unwrap_or(uid));
+        // Every policy is created anew, and must not pass for the lost one's successor.
+        record.lost_at = None;
+    });
+    object
+}
+
+/// Its managedFields, in which owners are listed by UID. One empty entry is how an API server is told of none.
+pub fn managers(item: &Item, uids: &Uids) -> Value {
+    let mut managers = items(&item.object["metadata"]["managedFields"]).to_vec();
+    for entry in &mut managers {
+        if let Some(Value::Object(owners)) = entry.pointer_mut("/fieldsV1/f:metadata/f:ownerReferences") {
+            let rename = |(path, fields): (String, Value)| {
+                let new =
+                    path.strip_prefix(r#"k:{"uid":""#).and_then(|rest| uids.get(rest.strip_suffix(r#""}"#)?));
+                (new.map_or(path, |uid| format!("k:{}", json!({"uid": uid}))), fields)
+            };
+            *owners = std::mem::take(owners).into_iter().map(rename).collect::<Map<_, _>>();
+        }
+    }
+    if managers.is_empty() { json!([{}]) } else { managers.into() }
+}
+
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value.as_object().is_some_and(|fields| fields.values().all(is_blank))
+}
+
+/// The status to write apart, for an object that has this generation on the target. What was behind stays behind.
+pub fn status(item: &Item, generation: &Value) -> Option<Value> {
+    let resource = item.key.resource;
+    let is_servers = item.key.is_namespace() || resource == CRD || resource.kind == "APIService";
+    let mut status = item.object["status"].clone();
+    if !item.has_status_subresource || is_servers || is_blank(&status) {
+        return None;
+    }
+    let rebase = |holder: &mut Value| {
+        if let Some(observed) = holder.get_mut("observedGeneration").filter(|observed| observed.is_number()) {
+            *observed = if *observed == item.object["metadata"]["generation"] {
+                generation.clone()
+            } else {
+                0.into()
+            };
+        }
+    };
+    rebase(&mut status);
+    status.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten().for_each(rebase);
+    Some(status)
+}
+
+/// Whether the target's own object can stand for this one, as a CRD that was installed on both can.
+pub fn is_twin(item: &Item, other: &Item) -> bool {
+    let [ours, theirs] = [item, other].map(|item| {
+        let mut object = content(item);
+        remove_at(
+            &mut object,
+            "/metadata/annotations",
+            &[PLACEMENT, PROBLEM, "kubectl.kubernetes.io/last-applied-configuration"],
+        );
+        if item.key.resource.kind == "ClusterRole" && object["aggregationRule"].is_object() {
+            remove(&mut object, "rules");
+        }
+        object
+    });
+    // The record of one that has copies is the one thing that cannot be worked out again.
+    let is_live = |item: &Item| item.object["metadata"]["deletionTimestamp"].is_null();
+    !item.is_claimed() && is_live(other) && contains(&ours, &theirs) && contains(&theirs, &ours)
+}
+
+/// Takes out of a backup's record what may have been overtaken since: its split yields to the copies, and it
+/// removes none of them.
+pub fn distrust_record(object: &mut Value) {
+    edit_record(object, |record| {
+        record.restored = record.mode == Mode::Divided && !record.split.is_empty();
+        record.leaving.clear();
+        record.inherited.clear();
+        record.surplus.clear();
+        record.full = None;
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::{Job, Kind};
+
+    #[test]
+    fn every_uid_is_the_targets_and_nothing_that_the_source_made_up_stays() {
+        let owner_fields =
+            |uid: &str| json!({"f:metadata": {"f:ownerReferences": {format!(r#"k:{{"uid":"{uid}"}}"#): {}}}});
+        let object = json!({
+            "metadata": {
+                "name": "once", "uid": "old", "generation": 7, "resourceVersion": "9", "deletionTimestamp": "then",
+                "labels": {"controller-uid": "old"},
+                "annotations": {PLACEMENT: r#"{"v":1,"mode":"divided","runsOf":"old"}"#, MOVED_BY: "earlier"},
+                "ownerReferences": [{"uid": "old-owner"}],
+                "managedFields": [{"fieldsV1": owner_fields("old-owner")}],
+            },
+            "spec": {"selector": {"matchLabels": {"controller-uid": "old"}}},
+            "status": {"observedGeneration": 7, "conditions": [{"observedGeneration": 6}]},
+        });
+        let item = Item {
+            key: Job.resource().key("shop", "once"),
+            object,
+            has_status_subresource: true,
+            deletion: None,
+        };
+        let uids = [("old", "new"), ("old-owner", "new-owner")].map(|(a, b)| (a.into(), b.into())).into();
+        let metadata = json!({
+            "name": "once", "labels": {}, "ownerReferences": [{"uid": "new-owner"}],
+            "annotations": {PLACEMENT: r#"{"v":1,"mode":"divided","runsOf":"new"}"#},
+        });
+        assert_eq!(for_target(&item, &uids), json!({"metadata": metadata, "spec": {}}));
+        assert_eq!(managers(&item, &uids), json!([{"fieldsV1": owner_fields("new-owner")}]));
+        assert_eq!(
+            status(&item, &1.into()),
+            Some(json!({"observedGeneration": 1, "conditions": [{"observedGeneration": 0}]}))
+        );
+    }
+}

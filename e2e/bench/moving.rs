@@ -1,0 +1,135 @@
+//! Moves a federation between two hubs, beside creating the same objects directly.
+
+use std::{
+    fmt,
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use federate_informer::{Key, Query, Resource, Verb};
+use federate_sandbox::{Options, Sandbox};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+};
+
+use crate::{
+    cluster::Clusters,
+    observer::Observer,
+    rig,
+    workload::{self, DEPLOYMENT, by_writers},
+    writes::Tally,
+};
+
+const NAMESPACE: &str = "moving";
+const APPS: usize = 1000;
+const MAX_RATIO: f64 = 4.0;
+static CORE: [Resource; 4] = [
+    Resource::new("", "v1", "Service", "services"),
+    Resource::new("", "v1", "ConfigMap", "configmaps"),
+    Resource::new("", "v1", "Secret", "secrets"),
+    Resource::new("", "v1", "ServiceAccount", "serviceaccounts"),
+];
+
+pub struct Report {
+    direct: Duration,
+    moved: Duration,
+    /// Each step that the command announced, and when.
+    steps: Vec<(String, Duration)>,
+    member_writes: u64,
+}
+
+fn app(index: usize) -> impl Iterator<Item = (Key, Value)> {
+    let key = workload::key(NAMESPACE, index);
+    let contents = [
+        json!({"spec": {"selector": {"app": key.name}, "ports": [{"port": 80, "targetPort": "http"}]}}),
+        json!({"data": {"settings": "x".repeat(500)}}),
+        json!({"stringData": {"password": "x".repeat(40)}}),
+        json!({}),
+    ];
+    let deployment = (key.clone(), workload::deployment(&key, workload::REPLICAS));
+    let keys = CORE.iter().map(move |resource| Key { resource, ..key.clone() });
+    keys.zip(contents).map(|(key, content)| (key.clone(), key.object(content))).chain([deployment])
+}
+
+pub async fn run() -> Result<Report> {
+    let with = |members| {
+        move |options: &mut Options| (options.members, options.bare_members) = (Some(members), true)
+    };
+    rig::with_sandbox(with(1), async |source| {
+        rig::with_sandbox(with(0), async |target| measure(source, target).await).await
+    })
+    .await
+}
+
+async fn measure(source: &Sandbox, target: &Sandbox) -> Result<Report> {
+    let (old, new) = (Clusters::of(source).await?, Clusters::of(target).await?);
+    let namespace = Resource::NAMESPACE.key("", NAMESPACE);
+    old.hub.call(&namespace, Verb::Create(&namespace.object(json!({})))).await?;
+    source.stop_controller().await?;
+    let started = Instant::now();
+    let create =
+        async |(key, object): (Key, Value)| old.hub.call(&key, Verb::Create(&object)).await.map(drop);
+    by_writers((0..APPS).flat_map(app).map(create)).await?;
+    let direct = started.elapsed();
+
+    source.start_controller(&[]).await?;
+    let statuses =
+        Observer::start(&old.hub, Query::within(DEPLOYMENT, NAMESPACE), workload::is_propagated).await?;
+    statuses.until("every status", |seen| seen.passing == APPS).await?;
+    drop(statuses);
+    let before = Tally::at_rest(&old).await?;
+
+    let mut command = Command::new(env!("CARGO_BIN_EXE_federate"));
+    command
+        .args(["move", "--kubeconfig"])
+        .arg(source.kubeconfig("hub"))
+        .arg("--to-kubeconfig")
+        .arg(target.kubeconfig("hub"));
+    let (started, mut steps) = (Instant::now(), Vec::new());
+    let mut child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+    if let Some(mut lines) = child.stdout.take().map(|output| BufReader::new(output).lines()) {
+        while let Some(line) = lines.next_line().await? {
+            steps.extend((!line.starts_with(' ') && !line.ends_with('.')).then(|| (line, started.elapsed())));
+        }
+    }
+    ensure!(child.wait().await?.success(), "the move failed");
+    let moved = started.elapsed();
+
+    for resource in CORE.iter().chain([DEPLOYMENT]) {
+        let count = new.hub.client.list(&Query::within(resource, NAMESPACE).metadata()).await?.len();
+        ensure!(count == APPS, "the target has {count} of {}", resource.plural);
+    }
+    let after = Tally::at_rest(&Clusters { hub: new.hub, members: old.members }).await?;
+    Ok(Report { direct, moved, steps, member_writes: after.since(&before).members.total() })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (direct, moved) = (self.direct.as_secs_f64(), self.moved.as_secs_f64());
+        writeln!(
+            f,
+            "{} objects: created directly in {direct:.1} s, moved in {moved:.1} s\n",
+            APPS * (CORE.len() + 1)
+        )?;
+        let ends = self.steps.iter().skip(1).map(|(_, at)| *at).chain([self.moved]);
+        for ((step, began), ended) in self.steps.iter().zip(ends) {
+            writeln!(f, "{:>7.1} s  {step}", (ended - *began).as_secs_f64())?;
+        }
+        let verdict = |is_met| if is_met { "met   " } else { "MISSED" };
+        writeln!(
+            f,
+            "\n{}  {:.2}× the direct creation (at most {MAX_RATIO})",
+            verdict(moved <= direct * MAX_RATIO),
+            moved / direct
+        )?;
+        writeln!(
+            f,
+            "{}  {} writes to the member (its claim, and no other)",
+            verdict(self.member_writes == 1),
+            self.member_writes
+        )
+    }
+}

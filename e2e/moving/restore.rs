@@ -1,0 +1,72 @@
+//! Backup, restore, and the way out.
+
+use serde_json::json;
+
+use super::{Before, RUNNING, Running, WEB, originals, state};
+use crate::{
+    faults::await_reason,
+    support::{
+        Scenario, await_eq, await_text,
+        objects::{IMAGE, config_map},
+        sandbox::TestSandbox,
+        witness::{Listener, identities},
+    },
+};
+
+pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenario<'_>, fleet: &TestSandbox) {
+    let directory = fleet.dir().join("backup");
+    let restore = format!("move --from-directory {}", directory.display());
+    old.await_rollout(WEB);
+    let backed_up = originals(old);
+    assert!(
+        old.federate(&format!("move --to-directory {}", directory.display()))
+            .unwrap()
+            .contains("holds Secrets")
+    );
+
+    // The fleet goes on: its split changes, and it gets an object that the backup lacks.
+    old.hub.apply(&config_map("newer", "1"));
+    old.hub.patch(
+        "placements/web",
+        &json!({"spec": {"replicas": {"rebalance": true, "preferences": {"member-2": {"weight": 4}}}}}),
+    );
+    await_eq(|| old.split(WEB), [1, 2]);
+    old.await_copies("configmaps/newer");
+    let before = Before::note(old);
+
+    new.federate("resume").unwrap();
+    ["shop", "busy", "doomed"].iter().for_each(|name| new.hub.await_gone(&format!("namespaces/{name}")));
+    let secrets = directory.join("secrets.core.yaml");
+    let whole = std::fs::read(&secrets).unwrap();
+    std::fs::write(&secrets, &whole[..whole.len() / 2]).unwrap();
+    assert!(new.federate(&restore).unwrap_err().contains("secrets.core.yaml is cut short"));
+    assert!(state(new) == RUNNING && !new.hub.has(&new.ns()));
+    std::fs::write(&secrets, whole).unwrap();
+
+    Running::start(new, &restore).until("Verifying").kill();
+    new.federate(&restore).unwrap();
+    assert_eq!(originals(new), backed_up);
+    await_text(|| new.federate("prune --dry-run").unwrap(), "member-2  ConfigMap shop/newer");
+    for member in ["member-1", "member-2"] {
+        await_reason(old, member, "TakenOver");
+    }
+    old.hub.kubectl(&format!("set image {WEB} app=stale"));
+    old.hub.kubectl("delete configmap newer");
+    assert!(old.federate("unjoin member-1 --purge").is_err());
+    before.assert_unnoticed(new, "app:5");
+    assert_eq!((new.split(WEB), new.presence("configmaps/newer")), (vec![1, 2], vec![true; 2]));
+}
+
+pub fn releasing_everything_leaves_no_mark(s: &Scenario<'_>) {
+    let Before { identities: before, name, addresses, .. } = Before::note(s);
+    let listener = Listener::start(s.sandbox.dns_address(), &name);
+    s.federate("release --all").unwrap();
+    for member in &s.members {
+        let marked = member.kubectl("get namespaces,crds,deployments,configmaps,secrets,jobs,widgets -A -l federate.dev/managed-by -o name");
+        assert_eq!(marked, "");
+    }
+    s.hub.kubectl(&format!("delete {}", s.ns()));
+    s.federate("unjoin member-1 --purge").unwrap();
+    assert_eq!((identities(s), s.across(WEB, IMAGE)), (before, vec![json!("app:5"); 2]));
+    assert_eq!(listener.answers(), [addresses]);
+}

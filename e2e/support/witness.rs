@@ -1,0 +1,64 @@
+//! Shows that members and DNS clients noticed nothing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread::JoinHandle,
+    time::Duration,
+};
+
+use hickory_proto::rr::RecordType;
+use serde_json::{Value, json};
+
+use super::{Scenario, lookup::ask};
+
+const KINDS: [&str; 9] = [
+    "deployments",
+    "replicasets",
+    "statefulsets",
+    "pods",
+    "jobs",
+    "services",
+    "configmaps",
+    "secrets",
+    "widgets",
+];
+
+/// The UID and generation of everything in a scenario's namespace in each member, pods included.
+#[track_caller]
+pub fn identities(s: &Scenario<'_>) -> BTreeMap<String, Value> {
+    let mut all = BTreeMap::new();
+    for (member, plural) in s.members.iter().flat_map(|member| KINDS.map(|plural| (member, plural))) {
+        for object in member.list(plural) {
+            let metadata = &object["metadata"];
+            let identity = json!([metadata["uid"], metadata["generation"], metadata["deletionTimestamp"]]);
+            all.insert(format!("{} {plural}/{}", member.name, metadata["name"]), identity);
+        }
+    }
+    assert!(!all.is_empty());
+    all
+}
+
+/// Asks for a name every few milliseconds.
+pub struct Listener(mpsc::Sender<()>, JoinHandle<BTreeSet<Vec<String>>>);
+
+impl Listener {
+    pub fn start(server: SocketAddr, name: &str) -> Self {
+        let ((stop, stopped), name) = (mpsc::channel(), name.to_owned());
+        let listen = move || {
+            let mut answers = BTreeSet::from_iter(ask(server, &name, RecordType::A));
+            while stopped.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
+                answers.extend(ask(server, &name, RecordType::A));
+            }
+            answers
+        };
+        Self(stop, std::thread::spawn(listen))
+    }
+
+    /// Every distinct answer that it got.
+    pub fn answers(self) -> Vec<Vec<String>> {
+        drop(self.0);
+        self.1.join().unwrap().into_iter().collect()
+    }
+}

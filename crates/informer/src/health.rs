@@ -140,6 +140,11 @@ pub struct Health {
 }
 
 impl Health {
+    /// Whether another hub has it, which says nothing against its workloads.
+    pub fn is_taken_over(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.reason == Reason::TakenOver)
+    }
+
     pub(crate) fn pass(&mut self) {
         if let Some(since) = self.failing_since.filter(|_| !self.ready) {
             self.last_outage = Some((since, Instant::now()));

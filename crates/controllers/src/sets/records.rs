@@ -119,7 +119,7 @@ impl Keeper {
         // Where most members were lost at once, it is more likely we that are cut off.
         let edition = context.view.edition();
         for (member, outage) in edition.members.iter().zip(context.view.outages(&edition)) {
-            if member.with_health(|health| !health.ready && health.fault.is_some())
+            if member.with_health(|health| !health.ready && health.fault.is_some() && !health.is_taken_over())
                 && outage != Outage::Frozen
             {
                 board.offline.insert(member.name().to_string());

@@ -12,7 +12,7 @@ use federate_api::{
     keys::{REGION, ZONE},
 };
 use federate_dns::{Lookup, Name, Resolver};
-use federate_informer::{Health, Key, Member, Reason, Resource};
+use federate_informer::{Health, Key, Member, Resource};
 use tokio::time::Instant;
 
 use crate::{
@@ -108,7 +108,7 @@ pub fn is_loading(view: &View) -> bool {
 struct Vantage<'a> {
     member: &'a Member<Copy>,
     site: &'a Site,
-    /// It is ready, or was lost together with most others, which casts doubt on us and not on it.
+    /// It is ready, or another hub's, or was lost together with most others, which casts doubt on us and not on it.
     is_trusted: bool,
     /// The standing of all its routes, if its caches have never been filled.
     blind: Option<Standing>,
@@ -156,8 +156,6 @@ impl<'a> Surveyor<'a> {
         let vantages: Vec<_> =
             members.map(|((member, site), outage)| Vantage::new(member, site, outage)).collect();
         let namespaces = hub.cache_of(&Resource::NAMESPACE).map(|shelf| shelf.all()).unwrap_or_default();
-        let is_taken_over =
-            |health: &Health| health.fault.as_ref().is_some_and(|f| f.reason == Reason::TakenOver);
         let mut map = Map {
             places: vantages.iter().map(Vantage::place).collect(),
             is_complete: self.has_seen_members
@@ -170,7 +168,7 @@ impl<'a> Surveyor<'a> {
                 .map(|(key, _)| key.name)
                 .collect(),
             is_in_charge: vantages.iter().any(|v| v.member.stores().iter().any(|store| store.is_synced()))
-                && !vantages.iter().any(|v| v.member.with_health(is_taken_over)),
+                && !vantages.iter().any(|v| v.member.with_health(Health::is_taken_over)),
             ..Map::default()
         };
 
@@ -343,8 +341,9 @@ impl<'a> Surveyor<'a> {
 
 impl<'a> Vantage<'a> {
     fn new(member: &'a Member<Copy>, site: &'a Site, outage: Outage) -> Self {
-        let is_trusted =
-            member.with_health(|health| health.ready || health.fault.is_none()) || outage == Outage::Frozen;
+        let is_trusted = member
+            .with_health(|health| health.ready || health.fault.is_none() || health.is_taken_over())
+            || outage == Outage::Frozen;
         let stores = [Service.resource(), Ingress.resource(), ENDPOINT_SLICE]
             .map(|resource| member.stores_of(resource));
         let blind = stores.into_iter().flatten().filter(|store| store.revision() == 0).map(|store| {

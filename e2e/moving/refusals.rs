@@ -1,15 +1,26 @@
 //! Moves that do not begin, and leave both hubs as they were.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{RUNNING, Running, state, to};
 use crate::support::{
     Scenario, await_text,
-    objects::{config_map, refusal},
+    objects::{config_map, list, object, refusal},
 };
 
 fn untouched(new: &Scenario<'_>) -> bool {
     !new.hub.has(&new.ns()) && !new.hub.has("/api/v1/namespaces/federate-system/configmaps/pause")
+}
+
+fn labelling_policy() -> Value {
+    let rule = json!({"apiGroups": ["apps"], "apiVersions": ["*"], "resources": ["deployments"], "operations": ["CREATE"]});
+    let patch = "[JSONPatch{op: 'add', path: '/spec/template/metadata/labels/region', value: 'new'}]";
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule]}, "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
+    });
+    let named = |(kind, spec)| object("admissionregistration.k8s.io/v1beta1", kind, "label", json!({"spec": spec}));
+    list([("MutatingAdmissionPolicy", policy), ("MutatingAdmissionPolicyBinding", json!({"policyName": "label"}))].map(named))
 }
 
 pub fn a_move_that_cannot_succeed_touches_nothing(old: &Scenario<'_>, new: &Scenario<'_>) {
@@ -29,6 +40,13 @@ pub fn a_move_that_cannot_succeed_touches_nothing(old: &Scenario<'_>, new: &Scen
     await_text(|| old.federate(&format!("{} --dry-run", to(new))).err().unwrap_or_default(), "no Jobs here");
     fails_with("would not take Job shop/once");
     new.hub.try_kubectl_with("delete -f -", &refusal.to_string()).unwrap();
+
+    let labelling = labelling_policy();
+    new.hub.apply(&labelling);
+    let preview = |flags: &str| old.federate(&format!("{} --dry-run {flags}", to(new)));
+    await_text(|| preview("").err().unwrap_or_default(), "the target sets /spec/template/metadata/labels/region of Deployment shop/web");
+    await_text(|| preview("--accept-changes").unwrap_or_default(), "would take all");
+    new.hub.try_kubectl_with("delete -f -", &labelling.to_string()).unwrap();
 
     let own = |dependent: &str, owner: &str| {
         let uid = old.hub.field(&format!("configmaps/{owner}"), "/metadata/uid");

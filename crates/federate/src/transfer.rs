@@ -36,13 +36,16 @@ pub struct Args {
     /// Leave the new hub paused.
     #[arg(long)]
     paused: bool,
+    /// Go ahead although the new hub's defaults or admission add fields, which may restart pods.
+    #[arg(long)]
+    accept_changes: bool,
     /// How long to wait for all blockers together.
     #[arg(long, default_value = "5m", value_name = "TIME", value_parser = duration)]
     timeout: Duration,
 }
 
 pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
-    let options = Options { timeout: args.timeout, dry_run: args.dry_run, paused: args.paused };
+    let options = Options { timeout: args.timeout, dry_run: args.dry_run, paused: args.paused, accept_changes: args.accept_changes };
     let mut target = match &args.to_kubeconfig {
         Some(path) => Some(connect_target(path, args.to_context.as_deref()).await?),
         None => None,

@@ -161,7 +161,7 @@ fn check_namespace(stored: &Value, name: &str) -> Result<Option<Record>, Command
             "is being deleted on the hub; wait until it has gone"
         }
         () if metadata["annotations"][RELEASED] == "true" => {
-            "was released; delete it on the hub, which leaves the members alone, and adopt it afresh"
+            "was released; delete its objects on the hub, which leaves the members alone, and then its annotation federate.dev/released"
         }
         () if metadata["labels"][HUB_ONLY] == "true" => "is labelled to stay on the hub; remove that label",
         () => {

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::take_over;
 use crate::{
     catalog::discovery,
-    kinds::{Autoscaler, Kind},
-    model::{Shape, items, text},
+    kinds::{Autoscaler, Kind, Reach},
+    model::{Shape, is_reserved, items, text},
 };
 
 /// One member's object.
@@ -37,6 +37,15 @@ fn is_templated(claim: &str, objects: &[(Key, Value)]) -> bool {
             ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
         })
     })
+}
+
+/// Whether a binding names someone who can reach the hub: a user, a group, or an account that gets tokens there.
+fn governs_hub(reach: Reach) -> bool {
+    match reach {
+        Reach::Always => false,
+        Reach::Within(namespaces) => namespaces.iter().any(|namespace| is_reserved(namespace)),
+        Reach::Named => true,
+    }
 }
 
 /// Adds one member's objects. What its controllers made is passed over in silence.
@@ -70,6 +79,9 @@ pub async fn gather(
         }
         let obstacle = match take_over::obstacle(object, federation) {
             Some(why) => Some(format!("in {member}, {why}")),
+            None if governs_hub(kind.reach(object)) => {
+                Some("on the hub it would give its subjects rights over every member".into())
+            }
             None if !is_known => Some("the hub lacks its kind; apply its CRD there first".into()),
             None => matches!(kind.shape(object), Shape::Once(_))
                 .then(|| "it runs once, and could be run again".into()),

@@ -3,22 +3,31 @@
 use std::time::Duration;
 
 use federate_api::{Cluster, keys::TAKEN_OVER_AT};
-use federate_informer::{Claim, Client, Link, credential};
+use federate_informer::{Claim, Client, Link, Reason, credential};
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use serde_json::Value;
 
 use super::{Error, account::Account, clusters, join::credential_key};
-use crate::{hub::kubeconfig_in, install::Identity};
+use crate::{cluster::READY, hub::kubeconfig_in, install::Identity};
 
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
 const WIDTH: usize = 32;
+const TAKEN_OVER: &str = "another hub has taken it over, so use that hub";
 
 /// A member, and its client or why there is none.
 pub struct Reached {
     pub name: String,
     pub cluster: Cluster,
     pub client: Result<Client, String>,
+}
+
+impl Reached {
+    /// Whether another hub has it, as it says now or as the controller last saw.
+    pub fn is_taken_over(&self) -> bool {
+        let was = || self.cluster.condition(READY).is_some_and(|ready| ready.reason == format!("{:?}", Reason::TakenOver));
+        self.client.as_ref().is_err_and(|why| why == TAKEN_OVER || was())
+    }
 }
 
 /// This hub's claim on a member, to be checked and not rewritten.
@@ -40,7 +49,10 @@ pub async fn reach(identity: &Identity, cluster: &Cluster, secret: &Value) -> Re
         Link { client, cluster_uid: cluster.spec.cluster_uid.clone(), claim: Some(claim(identity, cluster)) };
     let verified = link.verify(&link.client.with_deadline(FIRST_CONTACT)).await;
     // The caller has a remedy of its own.
-    verified.map_err(|fault| fault.message.split(';').next().unwrap_or_default().to_owned())?;
+    verified.map_err(|fault| match fault.reason {
+        Reason::TakenOver => TAKEN_OVER.to_owned(),
+        _ => fault.message.split(';').next().unwrap_or_default().to_owned(),
+    })?;
     Ok(link.client)
 }
 

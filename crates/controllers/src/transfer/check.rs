@@ -144,6 +144,18 @@ impl Target<'_> {
         }))
     }
 
+    /// Refuses an object that the target has added to, since its copies would be updated and their pods replaced.
+    pub fn check_unchanged(&self, item: &Item, on_target: &Value) -> Result<(), Error> {
+        match portable::change_for_members(item, on_target).filter(|_| !self.accepts_changes) {
+            Some(path) => Err(refused(format!(
+                "the target sets {} of {}, which would change its copies; match its version and admission to the source's, or pass --accept-changes",
+                path.escape_debug(),
+                item.key
+            ))),
+            None => Ok(()),
+        }
+    }
+
     async fn rehearse(&self, item: &Item, present: &Listing) -> Result<(), Error> {
         // A dry run needs a namespace that exists.
         let is_homeless = item.key.parent().is_some_and(|namespace| present.get(&namespace).is_none());
@@ -153,7 +165,7 @@ impl Target<'_> {
         };
         let object = key.object(portable::content(item));
         let why = match self.client.call(&key, Verb::DryRun(&Verb::Create(&object))).await {
-            Ok(answer) if contains(&answer, &object) => return Ok(()),
+            Ok(answer) if contains(&answer, &object) => return self.check_unchanged(item, &answer),
             Ok(_) => "it would drop or change a field".into(),
             Err(error) if error.code() == Some(409) => return Ok(()),
             Err(error) if error.is_outage() => return Err(Error::Target(error)),

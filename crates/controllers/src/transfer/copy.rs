@@ -151,7 +151,9 @@ impl Target<'_> {
             Some(item) => {
                 Err(refused(format!("{} is not on the target as it was sent; check its admission", item.key)))
             }
-            None => Ok(()),
+            None => all.iter().filter(|item| !item.is_default_namespace()).try_for_each(|item| {
+                present.get(&item.key).map_or(Ok(()), |found| self.check_unchanged(item, &found.object))
+            }),
         }
     }
 

@@ -32,7 +32,7 @@ use tokio::time::Instant;
 
 use crate::{
     CommandError as Error, Progress,
-    membership::federation_name,
+    membership::{federation_name, identity, reach_all},
     pause::{
         await_controller,
         switch::{Journal, Phase, Switch},
@@ -48,6 +48,8 @@ pub struct Options {
     pub dry_run: bool,
     /// Leaves the target paused.
     pub paused: bool,
+ /// Goes ahead although the target adds fields to objects, and so to their copies.
+ pub accept_changes: bool,
 }
 
 fn refused(why: impl Into<String>) -> Error {
@@ -98,7 +100,7 @@ pub async fn move_hub(
     progress: Progress<'_>,
 ) -> Result<(), Error> {
     federation_name(source).await?;
-    let target = Target::open(target, progress).await?;
+    let target = Target { accepts_changes: options.accept_changes, ..Target::open(target, progress).await? };
     if source.cluster_uid().await.map_err(Error::Hub)? == target.uid {
         return Err(refused("the source and the target are the same cluster; check --to-kubeconfig"));
     }
@@ -174,6 +176,10 @@ async fn begin(
     let progress = target.progress;
     progress.say("Reading the source");
     let first = Inventory::read(source).await?;
+    let members = reach_all(source, &identity(source).await?).await?;
+    if let Some(member) = members.iter().find(|member| member.is_taken_over()) {
+        return Err(refused(format!("another hub has taken {} over, so this one is out of date; move that hub", member.name)));
+    }
     describe(&first, options.dry_run, progress)?;
     if options.dry_run {
         blockers::of(&first).iter().for_each(|blocker| progress.say(blocker));
@@ -305,7 +311,7 @@ pub async fn restore(
     inventory.items.iter_mut().for_each(|item| portable::distrust_record(&mut item.object));
 
     describe(&inventory, options.dry_run, progress)?;
-    let target = Target::open(hub, progress).await?;
+    let target = Target { accepts_changes: options.accept_changes, ..Target::open(hub, progress).await? };
     if target.has_received(&id).await? {
         progress.say("This backup has already been restored here.");
         return Ok(());

@@ -12,8 +12,7 @@ use super::inventory::Item;
 use crate::{
     hub::{CRD, TOMBSTONE},
     install::contains,
-    kinds,
-    model::{items, remove, remove_at, text},
+    kinds::{self, Discovered}, model::{Manifest, items, remove, remove_at, text},
 };
 
 /// The target's UID for each of the source's.
@@ -111,6 +110,16 @@ pub fn status(item: &Item, generation: &Value) -> Option<Value> {
     rebase(&mut status);
     status.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten().for_each(rebase);
     Some(status)
+}
+
+/// The first field in which members' copies would differ if they were made from `other`, as the target's defaults
+/// or admission have made that.
+pub fn change_for_members(item: &Item, other: &Value) -> Option<String> {
+    item.object["metadata"]["annotations"].get(PLACEMENT)?;
+    let kind = Discovered::built_in(item.key.resource, !item.key.namespace.is_empty()).rules()?;
+    let [ours, theirs] = [&item.object, other].map(|object| Manifest::from_hub(kind, object.clone(), ""));
+    let first = || Some(json_patch::diff(&ours.content(), &theirs.content()).first()?.path().to_string());
+    (ours.digest != theirs.digest).then(first).flatten()
 }
 
 /// Whether the target's own object can stand for this one, as a CRD that was installed on both can.

@@ -161,6 +161,9 @@ impl Reader {
                 plan::name_some(&Vec::from_iter(names))
             ));
         }
+        let released = view.hub.objects().into_iter().filter(|(key, object)| object.is_released && inquiry.shows(key));
+        let released = Vec::from_iter(released.map(|(key, _)| key.to_string()));
+        report.notes.extend((!released.is_empty()).then(|| format!("Released, and no longer propagated: {}.", plan::name_some(&released))));
         if let Some(key) = &inquiry.object {
             pods::fill(view, key, clusters, report).await;
         }

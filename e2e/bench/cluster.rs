@@ -1,17 +1,23 @@
 //! Clients for the hub and the members, with the credentials that the controller has.
 
-use std::{iter::once, path::Path, time::Duration};
+use std::{
+    iter::once,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use federate_api::keys::{KUBECONFIG, SYSTEM_NAMESPACE};
+use federate_api::keys::{DEFAULT_PLACEMENT, KUBECONFIG, SYSTEM_NAMESPACE};
 use federate_informer::{Client, Key, Resource, Verb};
 use federate_sandbox::Sandbox;
 use futures::future::try_join_all;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-const SECRET: &Resource = &Resource::new("", "v1", "Secret", "secrets");
+pub const CLUSTER: &Resource = &Resource::new("federate.dev", "v1alpha1", "Cluster", "clusters");
+pub const CONFIG_MAP: &Resource = &Resource::new("", "v1", "ConfigMap", "configmaps");
+pub const SECRET: &Resource = &Resource::new("", "v1", "Secret", "secrets");
 /// A busy API server takes seconds to render its few megabytes of metrics.
 const METRICS_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -34,6 +40,15 @@ impl Cluster {
     /// Acts on one object.
     pub async fn call(&self, key: &Key, verb: Verb<'_>) -> Result<Value> {
         self.client.call(key, verb).await.with_context(|| format!("{key} in {}", self.name))
+    }
+
+    pub async fn create(&self, key: &Key, content: Value) -> Result<()> {
+        self.call(key, Verb::Create(&key.object(content))).await.map(drop)
+    }
+
+    pub async fn create_namespace(&self, name: &str, placement: &str) -> Result<()> {
+        let metadata = json!({"annotations": {DEFAULT_PLACEMENT: placement}});
+        self.create(&Resource::NAMESPACE.key("", name), json!({"metadata": metadata})).await
     }
 
     /// The server's metrics, in Prometheus' text format.
@@ -67,6 +82,15 @@ impl Clusters {
             )?;
         }
         Ok(Self { hub, members })
+    }
+
+    /// Clusters that somebody else runs.
+    pub async fn given(hub: &Path, members: &[PathBuf]) -> Result<Self> {
+        let connect = async |path: &Path| Cluster::connect(&path.display().to_string(), path).await;
+        Ok(Self {
+            hub: connect(hub).await?,
+            members: try_join_all(members.iter().map(|path| connect(path))).await?,
+        })
     }
 
     /// The hub, then the members.

@@ -18,7 +18,7 @@ use hickory_proto::rr::RecordType;
 use serde_json::json;
 
 use crate::{
-    cluster::{Cluster, Clusters},
+    cluster::{CLUSTER, Cluster, Clusters},
     lookup::ask,
     observer::Observer,
     rig, usage,
@@ -27,7 +27,7 @@ use crate::{
 
 const SERVICE: &Resource = &Resource::new("", "v1", "Service", "services");
 const SLICE: &Resource = &Resource::new("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
-const CLUSTER: &Resource = &Resource::new("federate.dev", "v1alpha1", "Cluster", "clusters");
+
 const NAMESPACE: &str = "default";
 const MEMBERS: usize = 3;
 const WRITERS: usize = 16;

@@ -3,22 +3,28 @@
 //! Each scenario is a module that gets a sandbox of its own and returns a report. The other modules are
 //! the instruments that scenarios share.
 
+mod canary;
 mod cluster;
 mod dns;
 mod failover;
+mod fleet;
 mod handover;
+mod isolation;
+mod lightweight;
+mod live;
 #[path = "../support/lookup.rs"]
 mod lookup;
 mod moving;
 mod observer;
 mod propagation;
 mod rig;
+mod scale;
 mod sets;
 mod usage;
 mod workload;
 mod writes;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
@@ -30,12 +36,21 @@ struct Args {
     /// What to measure.
     #[arg(value_enum, default_values_t = Scenario::value_variants().to_vec())]
     scenarios: Vec<Scenario>,
-    /// How many objects to create, for propagation and DNS.
+    /// How many objects to create, for propagation, scale, fleet and DNS.
     #[arg(long, default_value_t = 1000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     objects: usize,
-    /// How many members to start, for propagation.
-    #[arg(long, default_value_t = 5)]
-    members: usize,
+    /// How many members to start [default: 5 for propagation, 1000 for fleet].
+    #[arg(long)]
+    members: Option<usize>,
+    /// Measure propagation through this running hub, of any product, in place of a sandbox.
+    #[arg(long, value_name = "KUBECONFIG", requires = "member_kubeconfigs", conflicts_with_all = ["members", "scenarios"])]
+    hub: Option<PathBuf>,
+    /// One of that hub's members. Repeat it for each.
+    #[arg(long = "member", value_name = "KUBECONFIG", requires = "hub")]
+    member_kubeconfigs: Vec<PathBuf>,
+    /// A process of that hub's control plane on this machine, whose CPU and memory count. May be repeated.
+    #[arg(long = "pid", value_name = "PID", requires = "hub")]
+    pids: Vec<u32>,
     /// `cargo bench` passes this to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
@@ -55,6 +70,14 @@ enum Scenario {
     Sets,
     /// 5,000 objects from one hub to another, beside creating them directly.
     Move,
+    /// Deployments on members that run controllers and pods.
+    Live,
+    /// Ten times the objects, four times the members, a restart, and edits beside a backlog.
+    Scale,
+    /// A million copies in simulated members.
+    Fleet,
+    /// What a slow member, and a member's unrelated objects, cost.
+    Isolation,
 }
 
 #[tokio::main]
@@ -68,6 +91,11 @@ async fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<()> {
+    if let Some(hub) = &args.hub {
+        let clusters = cluster::Clusters::given(hub, &args.member_kubeconfigs).await?;
+        println!("\n{}", propagation::run_on(&clusters, args.objects, &args.pids).await?);
+        return Ok(());
+    }
     for scenario in &args.scenarios {
         match scenario {
             Scenario::Dns => println!("\n{}", dns::run(args.objects).await?),
@@ -75,11 +103,24 @@ async fn run(args: Args) -> Result<()> {
             Scenario::Handover => println!("\n{}", handover::run().await?),
             Scenario::Move => println!("\n{}", moving::run().await?),
             Scenario::Sets => println!("\n{}", sets::run().await?),
-            Scenario::Propagation => println!("\n{}", propagation::run(args.objects, args.members).await?),
+            Scenario::Live => println!("\n{}", live::run().await?),
+            Scenario::Scale => println!("\n{}", scale::run(args.objects).await?),
+            Scenario::Fleet => {
+                println!("\n{}", fleet::run(args.objects, args.members.unwrap_or(1000)).await?)
+            }
+            Scenario::Isolation => println!("\n{}", isolation::run().await?),
+            Scenario::Propagation => {
+                println!("\n{}", propagation::run(args.objects, args.members.unwrap_or(5)).await?)
+            }
         }
     }
     if cfg!(debug_assertions) {
         println!("This is a debug build, so the times, CPU and memory are not representative.");
     }
     Ok(())
+}
+
+/// How a line about a target begins.
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met   " } else { "MISSED" }
 }

@@ -18,7 +18,7 @@ use tokio::{
 use crate::{
     cluster::Clusters,
     observer::Observer,
-    rig,
+    rig, verdict,
     workload::{self, DEPLOYMENT, by_writers},
     writes::Tally,
 };
@@ -118,7 +118,7 @@ impl fmt::Display for Report {
         for ((step, began), ended) in self.steps.iter().zip(ends) {
             writeln!(f, "{:>7.1} s  {step}", (ended - *began).as_secs_f64())?;
         }
-        let verdict = |is_met| if is_met { "met   " } else { "MISSED" };
+
         writeln!(
             f,
             "\n{}  {:.2}× the direct creation (at most {MAX_RATIO})",

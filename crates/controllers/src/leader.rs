@@ -101,7 +101,12 @@ pub struct Leader {
 impl Leader {
     /// A Lease that `identity` holds is taken at once, so no two live processes may share one.
     pub fn new(hub: &Client, clock: Arc<dyn Clock>, identity: String) -> Self {
-        Self { hub: hub.with_deadline(DEADLINE), clock, identity, role: watch::Sender::new(Role::Undecided) }
+        Self {
+            hub: hub.apart().with_deadline(DEADLINE),
+            clock,
+            identity,
+            role: watch::Sender::new(Role::Undecided),
+        }
     }
 
     /// Read before each write, so that a process that was frozen past its term sends none.

@@ -22,6 +22,8 @@ pub struct Settings {
     pub unschedulable_after: Duration,
     /// The most copies that one edit may remove without approval.
     pub max_removals: usize,
+    /// The most requests for copies that are under way to one member.
+    pub member_concurrency: usize,
     /// The controller starts only on a hub of the name that it was given, so no move may rename the hub.
     pub is_named_by_flag: bool,
 }
@@ -36,6 +38,7 @@ impl Default for Settings {
             failback_after: Duration::from_secs(60),
             unschedulable_after: Duration::from_secs(60),
             max_removals: 20,
+            member_concurrency: 16,
             is_named_by_flag: false,
         }
     }

@@ -23,6 +23,8 @@ pub struct Deliverer<K> {
     front: tokio::sync::Mutex<()>,
     /// Tells that consumer that the next deadline moved. A signal sent before it waits is kept.
     deadline_moved: Notify,
+    /// Earlier than any deadline.
+    created: Instant,
 }
 
 impl<K: Clone + Eq + Hash> Deliverer<K> {
@@ -32,12 +34,19 @@ impl<K: Clone + Eq + Hash> Deliverer<K> {
             schedule: Mutex::new(Schedule::new()),
             front: tokio::sync::Mutex::new(()),
             deadline_moved: Notify::new(),
+            created: Instant::now(),
         }
     }
 
     /// Makes `key` due now.
     pub fn deliver(&self, key: K) {
         self.deliver_after(key, Duration::ZERO);
+    }
+
+    /// Makes `key` due ahead of all keys but those that were delivered this way before it.
+    pub fn deliver_first(&self, key: K) {
+        let before_all = self.created.checked_sub(Duration::from_nanos(1)).unwrap_or(self.created);
+        self.update(|schedule| schedule.insert(key, before_all));
     }
 
     /// Makes `key` due after `delay`. If it is already pending, the earlier deadline wins and the

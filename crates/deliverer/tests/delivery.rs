@@ -175,3 +175,13 @@ async fn a_busy_consumer_lets_other_tasks_run() {
     }
     assert!(other.is_finished());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_urgent_key_overtakes_those_that_are_due() {
+    let queue = Deliverer::new();
+    ["a", "b", "c"].into_iter().for_each(|key| queue.deliver(key));
+    ["c", "d"].into_iter().for_each(|key| queue.deliver_first(key));
+    for key in ["c", "d", "a", "b"] {
+        assert_eq!(*queue.next().await.key(), key);
+    }
+}

@@ -7,6 +7,7 @@ use axum::{Router, extract::State, http::StatusCode, routing::get};
 use federate_api::Mode;
 use federate_controllers::{Controller, DefaultDeletion, Environment, Settings};
 use federate_informer::Timing;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -44,6 +45,9 @@ pub struct Args {
     /// The most copies that one policy or label edit may remove without `federate approve`.
     #[arg(long, default_value_t = 20, value_name = "N")]
     max_removals: usize,
+    /// The most requests for copies that are under way to one member.
+    #[arg(long, default_value_t = 16, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    member_concurrency: u16,
     #[command(flatten)]
     dns: crate::dns::Args,
 }
@@ -64,6 +68,9 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
     let zone = args.dns.check()?;
+    // Each member takes several sockets, and the usual soft limit is 1024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let listener = TcpListener::bind(args.listen).await.map_err(|error| {
         anyhow!("cannot listen on {} ({error}); choose another address with --listen", args.listen)
     })?;
@@ -78,6 +85,7 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
         failback_after: args.failback_after,
         unschedulable_after: args.unschedulable_after,
         max_removals: args.max_removals,
+        member_concurrency: args.member_concurrency.into(),
         ..Settings::default()
     };
     let hub = hub.connect().await?;

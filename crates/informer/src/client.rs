@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{future::BoxFuture, stream::BoxStream};
-use kube::core::WatchEvent;
+use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::time::{Instant, sleep_until};
 
 use crate::{Error, Key, Resource};
 
@@ -124,8 +125,8 @@ pub enum Request<'a> {
     Path(&'a str),
 }
 
-/// The events of one watch.
-pub type WatchStream = BoxStream<'static, Result<WatchEvent<Value>, Error>>;
+/// The events of one watch, each as JSON text.
+pub type WatchStream = BoxStream<'static, Result<Vec<u8>, Error>>;
 
 /// An API server. Implementations neither retry nor time out: callers do.
 pub trait Transport: Send + Sync {
@@ -141,23 +142,29 @@ pub trait Transport: Send + Sync {
     ) -> BoxFuture<'a, Result<WatchStream, Error>>;
 }
 
-/// A cheap handle on a [`Transport`].
+/// A cheap handle on a [`Transport`]. After a 429, it and its clones send nothing for as long as the server asked.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) transport: Arc<dyn Transport>,
+    transport: Arc<dyn Transport>,
     deadline: Duration,
     gate: Option<Arc<Gate>>,
+    throttled_until: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Client {
     /// Wraps a transport, with a deadline of 15 s a request.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { transport, deadline: DEADLINE, gate: None }
+        Self { transport, deadline: DEADLINE, gate: None, throttled_until: Arc::default() }
     }
 
     /// The same server with another deadline.
     pub fn with_deadline(&self, deadline: Duration) -> Self {
         Self { deadline, ..self.clone() }
+    }
+
+    /// The same server, for a few vital requests, which wait only for their own 429s.
+    pub fn apart(&self) -> Self {
+        Self { throttled_until: Arc::default(), ..self.clone() }
     }
 
     /// The same server, to which no write is sent unless `may_write` holds at that moment.
@@ -178,15 +185,38 @@ impl Client {
 
     /// Makes one request.
     pub async fn send(&self, request: Request<'_>) -> Result<Value, Error> {
+        self.throttle().await;
         let _pass = match (&request, &self.gate) {
             (Request::Object(key, verb), Some(admit)) if verb.is_write() => {
                 Some(admit(key).map_err(|why| Error::Unreachable(why.into()))?)
             }
             _ => None,
         };
-        tokio::time::timeout(self.deadline, self.transport.send(request))
-            .await
-            .map_err(|_| Error::Timeout(self.deadline))?
+        let answer = tokio::time::timeout(self.deadline, self.transport.send(request)).await;
+        answer.map_err(|_| Error::Timeout(self.deadline))?.inspect_err(|error| self.heed(error))
+    }
+
+    pub(crate) async fn watch(
+        &self,
+        query: &Query,
+        version: u64,
+        seconds: u32,
+    ) -> Result<WatchStream, Error> {
+        self.transport.watch(query, version, seconds).await.inspect_err(|error| self.heed(error))
+    }
+
+    async fn throttle(&self) {
+        let pending = || self.throttled_until.lock().filter(|until| *until > Instant::now());
+        while let Some(until) = pending() {
+            sleep_until(until).await;
+        }
+    }
+
+    fn heed(&self, error: &Error) {
+        if let Some(delay) = error.retry_after() {
+            let mut until = self.throttled_until.lock();
+            *until = (*until).max(Some(Instant::now() + delay));
+        }
     }
 
     /// Acts on one object.
@@ -239,5 +269,43 @@ impl Client {
     pub async fn cluster_uid(&self) -> Result<String, Error> {
         let namespace = self.call(&Resource::NAMESPACE.key("", "kube-system"), Verb::Get).await?;
         namespace["metadata"]["uid"].as_str().map(str::to_owned).ok_or(Error::Malformed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http::StatusCode;
+
+    use super::*;
+
+    /// Answers its first request with a 429, and notes when each came.
+    #[derive(Default)]
+    struct Busy(Mutex<Vec<Instant>>);
+
+    impl Transport for Busy {
+        fn send<'a>(&'a self, _: Request<'a>) -> BoxFuture<'a, Result<Value, Error>> {
+            let mut arrivals = self.0.lock();
+            arrivals.push(Instant::now());
+            let refusal = Error::refusal(StatusCode::TOO_MANY_REQUESTS, b"Too many requests", Some(20));
+            Box::pin(std::future::ready(if arrivals.len() == 1 { Err(refusal) } else { Ok(Value::Null) }))
+        }
+
+        fn watch<'a>(&'a self, _: &'a Query, _: u64, _: u32) -> BoxFuture<'a, Result<WatchStream, Error>> {
+            Box::pin(std::future::pending())
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_429_holds_every_clone_back_for_as_long_as_was_asked() {
+        let server = Arc::new(Busy::default());
+        let client = Client::new(server.clone());
+        assert_eq!(
+            client.send(Request::Path("/")).await.unwrap_err().to_string(),
+            "HTTP 429 Too Many Requests"
+        );
+        client.apart().send(Request::Path("/")).await.unwrap();
+        client.fenced(|| true).send(Request::Path("/")).await.unwrap();
+        let arrivals = server.0.lock();
+        assert_eq!(Vec::from_iter(arrivals.iter().map(|at| (*at - arrivals[0]).as_secs())), [0, 0, 20]);
     }
 }

@@ -40,6 +40,8 @@ pub enum Reason {
     Unreachable,
     /// Its API server answers with errors.
     Unhealthy,
+    /// Its API server answers 429. It is alive, so this takes no member offline.
+    Throttling,
     /// It does not accept our credential, or we do not accept its certificate.
     CredentialRefused,
     /// The stored credential is missing, malformed or unsafe.
@@ -65,6 +67,7 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let reason = match (&error, error.code()) {
             (_, Some(401 | 403)) => Reason::CredentialRefused,
+            (_, Some(429)) => Reason::Throttling,
             (Error::Unreachable(cause), _)
                 if cause.contains("certificate") || cause.contains("Certificate") =>
             {
@@ -161,6 +164,9 @@ impl Health {
     }
 
     pub(crate) fn fail(&mut self, fault: Fault, sent: Instant, timing: Timing) {
+        if fault.reason == Reason::Throttling && self.ready {
+            return self.pass();
+        }
         let since = *self.failing_since.get_or_insert(sent);
         let may_pass =
             matches!(fault.reason, Reason::Unreachable | Reason::Unhealthy | Reason::CredentialRefused);

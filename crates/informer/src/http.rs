@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use federate_api::keys::FIELD_MANAGER;
-use futures::{FutureExt, StreamExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use http::{HeaderValue, header};
+use http_body_util::BodyExt;
 use kube::{
     api::{
         DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, VersionMatch,
         WatchParams,
     },
+    client::Body,
     core::request,
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -17,6 +19,10 @@ use serde_json::Value;
 
 use crate::{Client, Error, Key, Query, Request, Resource, Transport, Verb, WatchStream};
 
+/// An API server stores at most 3 MiB of an object, which JSON's escapes can make six times as long.
+const LARGEST_OBJECT: usize = 20 << 20;
+/// A page of the largest Secrets, with room to spare.
+const LARGEST_PAGE: usize = 400 << 20;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 struct Http(kube::Client);
@@ -36,11 +42,57 @@ impl Client {
     }
 }
 
+impl Http {
+    /// Sends a request, and returns the body of a successful answer.
+    async fn open(&self, request: Encoded) -> Result<Body, Error> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let (head, body) = self.0.send(request.map(Body::from)).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let retry_after =
+            head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Error::refusal(head.status, &collect(body, LARGEST_OBJECT).await?, retry_after))
+    }
+}
+
+/// Adds the next piece of a body to `buffer`. Returns false at its end.
+async fn read_more(body: &mut Body, buffer: &mut Vec<u8>, most: usize) -> Result<bool, Error> {
+    let Some(frame) = body.frame().await else { return Ok(false) };
+    buffer.extend_from_slice(&frame?.into_data().unwrap_or_default());
+    if buffer.len() > most { Err(Error::Malformed) } else { Ok(true) }
+}
+
+async fn collect(mut body: Body, most: usize) -> Result<Vec<u8>, Error> {
+    let mut buffer = Vec::new();
+    while read_more(&mut body, &mut buffer, most).await? {}
+    Ok(buffer)
+}
+
+/// A last line that has no end is dropped. An idle stream holds no buffer, since a fleet has thousands.
+fn lines(body: Body) -> WatchStream {
+    let next = async |(mut body, mut buffer): (Body, Vec<u8>)| {
+        let mut searched = 0;
+        loop {
+            if let Some(end) = buffer[searched..].iter().position(|byte| *byte == b'\n') {
+                let rest = buffer.split_off(searched + end + 1);
+                return Ok(Some((buffer, (body, rest))));
+            }
+            searched = buffer.len();
+            if !read_more(&mut body, &mut buffer, LARGEST_OBJECT).await? {
+                return Ok(None);
+            }
+        }
+    };
+    stream::try_unfold((body, Vec::new()), next).boxed()
+}
+
 impl Transport for Http {
     fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Value, Error>> {
         async move {
-            let text = self.0.request_text(encode(request).map_err(kube::Error::BuildRequest)?).await?;
-            serde_json::from_str(&text).map_err(|_| Error::Malformed)
+            let most = if matches!(request, Request::List { .. }) { LARGEST_PAGE } else { LARGEST_OBJECT };
+            let bytes = collect(self.open(encode(request)).await?, most).await?;
+            serde_json::from_slice(&bytes).map_err(|_| Error::Malformed)
         }
         .boxed()
     }
@@ -64,8 +116,7 @@ impl Transport for Http {
             } else {
                 collection.watch(&params, &version.to_string())
             };
-            let events = self.0.request_events::<Value>(request.map_err(kube::Error::BuildRequest)?).await?;
-            Ok(events.map(|event| event.map_err(Error::from)).boxed())
+            Ok(lines(self.open(request).await?))
         }
         .boxed()
     }

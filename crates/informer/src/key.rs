@@ -1,12 +1,17 @@
 //! Names for kinds and objects.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
 
 /// A kind of object, and where an API server serves it.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Eq, PartialOrd, Ord)]
 pub struct Resource {
     /// The API group; empty for the core group.
     pub group: &'static str,
@@ -16,6 +21,21 @@ pub struct Resource {
     pub version: &'static str,
     /// The name in URLs.
     pub plural: &'static str,
+}
+
+/// Kinds are compared and hashed for every member of every plan, so both stop at the most telling part.
+impl PartialEq for Resource {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || (self.is(other.group, other.kind)
+                && (self.version, self.plural) == (other.version, other.plural))
+    }
+}
+
+impl Hash for Resource {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.kind.hash(state);
+    }
 }
 
 impl Resource {

@@ -150,7 +150,7 @@ impl<T> Member<T> {
     }
 
     async fn probe_forever(&self, link: &Link, shared: &Shared<T>) -> Infallible {
-        let client = link.client.with_deadline(shared.timing.probe_deadline());
+        let client = link.client.apart().with_deadline(shared.timing.probe_deadline());
         let mut ticks = interval(shared.timing.probe_period());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut verified = None;

@@ -109,6 +109,16 @@ impl<T> Store<T> {
         self.inner.read().items.get(key).map(|entry| entry.value.clone())
     }
 
+    /// The object, if exactly this version of it is held.
+    pub fn at_version(&self, key: &Key, version: u64) -> Option<Arc<T>> {
+        self.inner
+            .read()
+            .items
+            .get(key)
+            .filter(|entry| entry.version == version)
+            .map(|entry| entry.value.clone())
+    }
+
     /// Everything as last seen, in key order.
     pub fn all(&self) -> Vec<(Key, Arc<T>)> {
         self.inner.read().items.iter().map(|(key, entry)| (key.clone(), entry.value.clone())).collect()

@@ -8,7 +8,8 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 
 use federate_deliverer::Backoff;
 use futures::StreamExt;
-use kube::core::WatchEvent;
+use kube::core::Status;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -21,6 +22,31 @@ const SLACK: Duration = Duration::from_secs(10);
 const RELIST: Backoff = Backoff { first: Duration::from_millis(200), max: Duration::from_secs(5) };
 
 type Reader<T> = dyn Fn(&Key, Value) -> Option<T> + Send + Sync;
+
+#[derive(Deserialize)]
+struct Event<O> {
+    #[serde(rename = "type")]
+    type_: String,
+    object: O,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    #[serde(default)]
+    metadata: Identity,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    namespace: String,
+    name: String,
+    resource_version: String,
+}
+
+fn parse<O: DeserializeOwned>(text: &[u8]) -> Result<Event<O>, Error> {
+    serde_json::from_slice(text).map_err(|_| Error::Malformed)
+}
 
 /// What to watch, and what to keep of each object.
 pub struct Watch<T> {
@@ -161,21 +187,9 @@ impl<T> Watch<T> {
         let length = Duration::from_secs(WATCH_SECONDS.into());
         let started = Instant::now();
         let stream = async {
-            let mut events = client.transport.watch(&self.query, version, WATCH_SECONDS).await?;
+            let mut events = client.watch(&self.query, version, WATCH_SECONDS).await?;
             while let Some(event) = events.next().await {
-                let (object, exists) = match event? {
-                    WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
-                    WatchEvent::Deleted(object) => (object, false),
-                    WatchEvent::Bookmark(bookmark) => {
-                        version = bookmark.metadata.resource_version.parse().map_err(|_| Error::Malformed)?;
-                        continue;
-                    }
-                    WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
-                };
-                let key;
-                (key, version) = self.identify(&object)?;
-                let value = if exists { (self.read)(&key, object).map(Arc::new) } else { None };
-                store.update(&key, version, value, notify);
+                version = self.absorb(&event?, store, notify)?;
             }
             Ok::<(), Error>(())
         };
@@ -183,6 +197,28 @@ impl<T> Watch<T> {
         if started.elapsed() + Duration::from_secs(1) < length {
             return Err(Error::Unreachable("the server closed the watch".into()));
         }
+        Ok(version)
+    }
+
+    /// Returns the event's version. The echo of a write whose answer is in the store is not parsed whole.
+    fn absorb(&self, text: &[u8], store: &Store<T>, notify: &impl Fn(Change<'_, T>)) -> Result<u64, Error> {
+        let Event { type_, object: Head { metadata } } = parse(text)?;
+        if type_ == "ERROR" {
+            return Err(parse::<Status>(text)?.object.into());
+        }
+        let version = metadata.resource_version.parse().map_err(|_| Error::Malformed)?;
+        let key = self.resource().key(&metadata.namespace, &metadata.name);
+        let value = match &*type_ {
+            "BOOKMARK" => return Ok(version),
+            _ if key.name.is_empty() => return Err(Error::Malformed),
+            "DELETED" => None,
+            "ADDED" | "MODIFIED" => match store.at_version(&key, version) {
+                None => (self.read)(&key, parse(text)?.object).map(Arc::new),
+                echo => echo,
+            },
+            _ => return Err(Error::Malformed),
+        };
+        store.update(&key, version, value, notify);
         Ok(version)
     }
 

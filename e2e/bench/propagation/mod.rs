@@ -8,6 +8,8 @@ mod report;
 mod route;
 mod verify;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use federate_sandbox::{Options, Sandbox};
 
@@ -52,7 +54,27 @@ async fn measure(sandbox: &Sandbox, objects: usize) -> Result<Report> {
     let peak_memory = usage::peak_memory(controller)?;
 
     let members = clusters.members.len();
-    Ok(Report { objects, members, floor, bare, federate, floor_edits, federate_edits, cpu, peak_memory })
+    let (bare, usage) = (Some(bare), Some((cpu, peak_memory)));
+    Ok(Report { objects, members, floor, bare, federate, floor_edits, federate_edits, usage })
+}
+
+/// The floor and the hub's route, on clusters that somebody else runs. It removes what it has created.
+pub async fn run_on(clusters: &Clusters, objects: usize, pids: &[u32]) -> Result<Report> {
+    let cpu_time = || pids.iter().map(|pid| usage::cpu_time(*pid)).sum::<Result<Duration>>();
+    let measure = async |route| {
+        let phase = Phase::prepare(clusters, route, objects).await?;
+        let before = cpu_time()?;
+        let load = counted(clusters, &phase).await?;
+        let (cpu, edits) = (cpu_time()? - before, phase.edit().await?);
+        let peak_memory = pids.iter().map(|pid| usage::peak_memory(*pid)).sum::<Result<u64>>()?;
+        phase.clear().await?;
+        route.delete_namespace(clusters).await?;
+        anyhow::Ok((load, edits, (!pids.is_empty()).then_some((cpu, peak_memory))))
+    };
+    let (floor, floor_edits, _) = measure(Route::Floor).await?;
+    let (federate, federate_edits, usage) = measure(Route::Peer).await?;
+    let members = clusters.members.len();
+    Ok(Report { objects, members, floor, bare: None, federate, floor_edits, federate_edits, usage })
 }
 
 /// Times a load between two moments of rest, and counts the writes between them.

@@ -62,7 +62,7 @@ impl<'a> Phase<'a> {
             Ok(started.elapsed())
         };
         let statuses = async {
-            if !self.route.uses_hub() {
+            if !self.route.awaits_statuses() {
                 return Ok(None);
             }
             self.hub.until("every status", is_complete).await?;

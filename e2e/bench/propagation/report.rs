@@ -7,25 +7,20 @@ use super::{
     route::Route,
     workload::{self, REPLICAS, WRITERS},
 };
-use crate::writes::Tally;
-
-const MAX_RATIO_TO_BARE: f64 = 1.5;
-const MAX_HUB_WRITES: u64 = 3;
+use crate::{verdict, writes::Tally};
 
 pub struct Report {
     pub objects: usize,
     pub members: usize,
     pub floor: (Load, Tally),
-    pub bare: (Load, Tally),
+    pub bare: Option<(Load, Tally)>,
     pub federate: (Load, Tally),
     /// Shortest first, and not empty.
     pub floor_edits: Vec<Duration>,
     /// Likewise.
     pub federate_edits: Vec<Duration>,
-    /// The controller's, for the load.
-    pub cpu: Duration,
-    /// The controller's, in KiB.
-    pub peak_memory: u64,
+    /// The control plane's CPU time for the load, and its peak memory in KiB.
+    pub usage: Option<(Duration, u64)>,
 }
 
 impl fmt::Display for Report {
@@ -39,23 +34,23 @@ impl fmt::Display for Report {
             self.members,
             self.federate_edits.len(),
         )?;
-        row(f, "", ["floor", "bare sequence", "federate"].map(|title| Some(title.to_owned())))?;
+        row(f, "", ["floor", "bare sequence", "hub"].map(|title| Some(title.to_owned())))?;
         self.times(f)?;
         self.costs(f)?;
         let writes = &self.federate.1;
-        writeln!(f, "\nWrites to the hub with federate:\n{}To the members:\n{}", writes.hub, writes.members)?;
+        writeln!(f, "\nWrites to the hub:\n{}To the members:\n{}", writes.hub, writes.members)?;
         self.targets(f)
     }
 }
 
 impl Report {
-    fn columns(&self) -> [&(Load, Tally); 3] {
-        [&self.floor, &self.bare, &self.federate]
+    fn columns(&self) -> [Option<&(Load, Tally)>; 3] {
+        [Some(&self.floor), self.bare.as_ref(), Some(&self.federate)]
     }
 
     fn times(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let copies = self.columns().map(|(load, _)| Some(load.copies));
-        let statuses = self.columns().map(|(load, _)| load.statuses);
+        let copies = self.columns().map(|column| Some(column?.0.copies));
+        let statuses = self.columns().map(|column| column?.0.statuses);
         for (title, times) in
             [("Until every copy exists", copies), ("Until every status is written", statuses)]
         {
@@ -75,38 +70,45 @@ impl Report {
     fn costs(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let copies = self.objects * self.members;
         let per = |writes: u64, things: usize| Some(format!("{:.3}", writes as f64 / things as f64));
-        row(f, "Hub writes per object", self.columns().map(|(_, w)| per(w.hub.total(), self.objects)))?;
-        row(f, "Member writes per copy", self.columns().map(|(_, w)| per(w.members.total(), copies)))?;
-        let cpu = self.cpu.as_secs_f64();
+        row(
+            f,
+            "Hub writes per object",
+            self.columns().map(|column| per(column?.1.hub.total(), self.objects)),
+        )?;
+        row(
+            f,
+            "Member writes per copy",
+            self.columns().map(|column| per(column?.1.members.total(), copies)),
+        )?;
+        let Some((cpu, peak_memory)) = self.usage else { return Ok(()) };
+        let cpu = cpu.as_secs_f64();
         let controller = [
             ("Controller CPU", format!("{cpu:.2} s")),
             ("  per copy", format!("{:.2} ms", cpu * 1e3 / copies as f64)),
-            ("Controller peak memory", format!("{:.1} MiB", self.peak_memory as f64 / 1024.0)),
+            ("Controller peak memory", format!("{:.1} MiB", peak_memory as f64 / 1024.0)),
         ];
         controller.into_iter().try_for_each(|(title, cell)| row(f, title, [None, None, Some(cell)]))
     }
 
     fn targets(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = |is_met| if is_met { "met   " } else { "MISSED" };
-        let ((bare, _), (federate, writes)) = (&self.bare, &self.federate);
-        let times = [
-            ("copy", Some((federate.copies, bare.copies))),
-            ("status", federate.statuses.zip(bare.statuses)),
+        let ((load, writes), copies) = (&self.federate, (self.objects * self.members) as f64);
+        let medians = percentile(&self.federate_edits, 50).zip(percentile(&self.floor_edits, 50));
+        let figures = [
+            (
+                "× the bare sequence until every copy exists",
+                self.bare.as_ref().map(|(bare, _)| load.copies.div_duration_f64(bare.copies)),
+                1.15,
+            ),
+            ("× the floor for one edit", medians.map(|(ours, floor)| ours.div_duration_f64(floor)), 2.0),
+            (" hub writes per object", Some(writes.hub.total() as f64 / self.objects as f64), 3.0),
+            (" member writes per copy", Some(writes.members.total() as f64 / copies), 1.0),
+            (" ms of CPU per copy", self.usage.map(|(cpu, _)| cpu.as_secs_f64() * 1e3 / copies), 0.6),
+            (" MiB at the peak", self.usage.map(|(_, memory)| memory as f64 / 1024.0), 60.0),
         ];
-        for (what, times) in times {
-            let is_met = times.is_some_and(|(ours, bare)| ours <= bare.mul_f64(MAX_RATIO_TO_BARE));
-            writeln!(
-                f,
-                "{}  every {what} within {MAX_RATIO_TO_BARE}× the bare sequence's time",
-                verdict(is_met)
-            )?;
-        }
-        let is_met = writes.hub.total() <= MAX_HUB_WRITES * self.objects as u64;
-        writeln!(
-            f,
-            "{}  at most {MAX_HUB_WRITES} hub writes per object, the user's included",
-            verdict(is_met)
-        )
+        let mut known = figures.into_iter().filter_map(|(what, figure, most)| Some((what, figure?, most)));
+        known.try_for_each(|(what, figure, most)| {
+            writeln!(f, "{}  {figure:.3}{what} (at most {most})", verdict(figure <= most))
+        })
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Route {
     Bare,
     /// Creates on the hub, and the controller does the rest.
     Federate,
+    /// The same on a hub of any product, whose statuses are not waited for.
+    Peer,
 }
 
 impl Route {
@@ -27,6 +29,7 @@ impl Route {
             Self::Floor => "floor",
             Self::Bare => "bare-sequence",
             Self::Federate => "federate",
+            Self::Peer => "through-hub",
         }
     }
 
@@ -39,8 +42,8 @@ impl Route {
         Query::within(DEPLOYMENT, self.name())
     }
 
-    pub fn uses_hub(self) -> bool {
-        self != Self::Floor
+    pub fn awaits_statuses(self) -> bool {
+        matches!(self, Self::Bare | Self::Federate)
     }
 
     /// The clusters that the benchmark writes to, as opposed to the controller.
@@ -48,7 +51,7 @@ impl Route {
         match self {
             Self::Floor => clusters.members.iter().collect(),
             Self::Bare => clusters.all().collect(),
-            Self::Federate => vec![&clusters.hub],
+            Self::Federate | Self::Peer => vec![&clusters.hub],
         }
     }
 
@@ -58,6 +61,14 @@ impl Route {
         let namespace = key.object(json!({"metadata": {"labels": labels}}));
         let targets = self.targets(clusters).into_iter();
         try_join_all(targets.map(|cluster| cluster.call(&key, Verb::Create(&namespace)))).await.map(drop)
+    }
+
+    pub async fn delete_namespace(self, clusters: &Clusters) -> Result<()> {
+        let key = Resource::NAMESPACE.key("", self.name());
+        for cluster in self.targets(clusters) {
+            cluster.client.delete(&key, &cluster.call(&key, Verb::Get).await?).await?;
+        }
+        Ok(())
     }
 
     /// Returns once the writers are done, which for [`Route::Federate`] is before the copies exist.
@@ -74,7 +85,9 @@ impl Route {
                 by_writers(copies.map(|(key, &(member, replicas))| create(member, key, replicas))).await
             }
             Self::Bare => by_writers(keys.map(|key| bare_sequence(&clusters.hub, &shares, key))).await,
-            Self::Federate => by_writers(keys.map(|key| create(&clusters.hub, key, REPLICAS))).await,
+            Self::Federate | Self::Peer => {
+                by_writers(keys.map(|key| create(&clusters.hub, key, REPLICAS))).await
+            }
         }
     }
 

@@ -30,6 +30,8 @@ const FEATURE_GATE: &Resource = &Resource::new("config.openshift.io", "v1", "Fea
 /// How soon a new member, or an edit to its Cluster, is looked at.
 const TICK: Duration = Duration::from_millis(500);
 const PERIOD: Duration = Duration::from_secs(10);
+/// Both are stretched for each further so many members.
+const MEMBERS_PER_PERIOD: usize = 100;
 /// Whole nodes are large, and a few tell the platform.
 const NODES: u32 = 20;
 
@@ -67,12 +69,13 @@ impl Observer {
         // The Cluster's generation at the last look, and when that was.
         let mut last = None::<(Option<i64>, Instant)>;
         loop {
+            let pace = u32::try_from(1 + self.view.hub.clusters.len() / MEMBERS_PER_PERIOD).unwrap_or(1);
             let cluster = self.view.hub.clusters.get(&self.key).present().cloned();
             let member = self.view.fleet.member(&self.key.name).filter(|member| !member.is_confined());
             if let (Some(cluster), Some(member)) = (cluster, member)
                 && let (Some(status), Some(client)) = (&cluster.status, member.client())
                 && last.is_none_or(|(generation, at)| {
-                    generation != cluster.metadata.generation || at.elapsed() >= PERIOD
+                    generation != cluster.metadata.generation || at.elapsed() >= PERIOD * pace
                 })
             {
                 last = Some((cluster.metadata.generation, Instant::now()));
@@ -82,7 +85,7 @@ impl Observer {
                     tracing::debug!(member = &*self.key.name, %error, "cannot observe the cloud");
                 }
             }
-            sleep(TICK).await;
+            sleep(TICK * pace).await;
         }
     }
 

@@ -20,18 +20,21 @@ impl Engine {
     pub(super) async fn execute(&self, snapshot: &Snapshot, plan: Plan) -> Result<(), Error> {
         let (key, grave) = (&snapshot.key, &snapshot.tombstone);
         let actions = plan.actions.into_iter().chain(std::iter::repeat(Action::Hold));
+        let is_urgent = self.waker.is_edited(key);
+        let mut is_handed_over = plan.first.is_none();
         for (member, action) in snapshot.members.iter().zip(actions) {
-            self.lanes.of(&member.name).submit(key, member.activity.turn, action);
+            is_handed_over &=
+                self.lanes.of(&member.name).submit(key, member.activity.turn, action, is_urgent);
         }
-        if plan.is_delivered || snapshot.object.is_none() {
-            // A change that came after the snapshot is yet to be delivered.
-            let is_current =
-                self.view.hub.object(key).map(|o| o.version) == snapshot.object.as_ref().map(|o| o.version);
-            if let Some(since) =
-                is_current.then(|| self.waker.take_change(key)).flatten().filter(|_| plan.is_delivered)
-            {
-                self.metrics.time_propagation(since.elapsed());
-            }
+        // A change that came after the snapshot is yet to be delivered.
+        let is_current =
+            || self.view.hub.object(key).map(|o| o.version) == snapshot.object.as_ref().map(|o| o.version);
+        if is_urgent && is_handed_over && is_current() {
+            self.waker.forget_edit(key);
+        }
+        let is_over = (plan.is_delivered || snapshot.object.is_none()) && is_current();
+        if let Some(since) = is_over.then(|| self.waker.take_change(key)).flatten().filter(|_| plan.is_delivered) {
+            self.metrics.time_propagation(since.elapsed());
         }
         if let Some(delay) = plan.recheck {
             self.waker.queue.deliver_after(key.clone(), delay);

@@ -3,27 +3,36 @@
 //! A lane holds at most one action per object, and a newer plan replaces it. It never retries by itself: it
 //! wakes the object, and delays the next action if that repeats the last. The same delay slows a fight with
 //! something in the member that keeps undoing a write.
+//!
+//! First copies wait in a backlog, which everything else overtakes. So a member that is being filled gets an edit
+//! at once, and a copy that waits costs little memory.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use dashmap::DashMap;
 use federate_deliverer::{Backoff, Deliverer};
 use federate_informer::Key;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Waker, Writer};
 use crate::plan::{Action, Activity, Attempt, Inspection, Outcome, Problem, Scaler};
 
-/// Requests under way to one member.
-const WIDTH: usize = 16;
+/// Requests under way to all members, beyond which each lane is narrowed alike. Each needs a connection.
+const FLEET_WIDTH: usize = 1024;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(30) };
 /// Repairs that are made at once, before they count as a fight.
 const FREE_REPAIRS: u32 = 5;
 /// How long an attempt is remembered. Longer than the longest backoff.
 const MEMORY: Duration = Duration::from_secs(90);
+/// The same for a first success, which matters only if a fight follows.
+const SHORT_MEMORY: Duration = Duration::from_secs(5);
 
 /// How often a short workload's pods are looked at. The first look waits as long, so most rollouts need none.
 const INSPECTION_PERIOD: Duration = Duration::from_secs(5);
@@ -38,10 +47,11 @@ struct Slot {
     turn: u64,
     queued: Option<Action>,
     in_flight: bool,
-    last: Option<Past>,
-    inspected: Option<(Inspection, Instant)>,
+    in_backlog: bool,
+    last: Option<Box<Past>>,
+    inspected: Option<Box<(Inspection, Instant)>>,
     /// What scales the copy, at which replicas that was asked, and when.
-    scaler: Option<(Scaler, u32, Instant)>,
+    scaler: Option<Box<(Scaler, u32, Instant)>>,
 }
 
 struct Past {
@@ -57,6 +67,8 @@ struct Past {
 pub struct Lane {
     slots: Mutex<HashMap<Key, Slot>>,
     queue: Deliverer<Key>,
+    backlog: Mutex<VecDeque<Key>>,
+    backlog_grew: Notify,
 }
 
 impl Lane {
@@ -67,10 +79,13 @@ impl Lane {
             last: slot.last.as_ref().map(|past| past.attempt.clone()),
             inspection: slot
                 .inspected
+                .as_deref()
                 .filter(|(_, at)| at.elapsed() < INSPECTION_PERIOD)
-                .map(|(found, _)| found),
+                .map(|(found, _)| *found),
             scaler: slot
                 .scaler
+                .as_deref()
+                .copied()
                 .filter(|(by, _, at)| {
                     *by != Scaler::Nothing || at.elapsed() < NO_SCALER_FOR || slot.queued.is_some()
                 })
@@ -80,16 +95,16 @@ impl Lane {
     }
 
     /// Sets what to do next for an object. An action planned before the last attempt ended is dropped,
-    /// since that attempt wakes the object again.
-    pub fn submit(&self, key: &Key, turn: u64, action: Action) {
+    /// since that attempt wakes the object again, and then this returns false.
+    pub fn submit(&self, key: &Key, turn: u64, action: Action, is_urgent: bool) -> bool {
         let mut slots = self.slots.lock();
         if action == Action::Hold {
             slots.get_mut(key).into_iter().for_each(|slot| slot.queued = None);
-            return;
+            return true;
         }
         let slot = slots.entry(key.clone()).or_insert_with(|| Slot { turn, ..Slot::default() });
         if slot.in_flight || slot.turn != turn {
-            return;
+            return false;
         }
         let repeated = slot.last.as_ref().filter(|past| past.attempt.intent == action.intent());
         let delay = repeated.map_or(Duration::ZERO, |past| past.pause.saturating_sub(past.ended.elapsed()));
@@ -98,8 +113,41 @@ impl Lane {
             Action::FindScaler { is_known: true, .. } => SCALER_PERIOD,
             _ => delay,
         };
+        let is_first_copy = matches!(action, Action::Apply { uid: None, .. }) && slot.last.is_none();
         slot.queued = Some(action);
-        self.queue.deliver_after(key.clone(), delay);
+        if is_urgent && delay.is_zero() {
+            self.queue.deliver_first(key.clone());
+        } else if !is_first_copy {
+            self.queue.deliver_after(key.clone(), delay);
+        } else if !std::mem::replace(&mut slot.in_backlog, true) {
+            self.backlog.lock().push_back(key.clone());
+            self.backlog_grew.notify_one();
+        }
+        true
+    }
+
+    /// The next object to act on. Cancel-safe.
+    async fn next(&self) -> Key {
+        let from_backlog = async {
+            loop {
+                let first = self.backlog.lock().pop_front();
+                let Some(key) = first else {
+                    self.backlog_grew.notified().await;
+                    continue;
+                };
+                let mut slots = self.slots.lock();
+                let slot = slots.get_mut(&key);
+                // One that has overtaken the backlog may be waiting out a pause by now.
+                if slot.is_some_and(|slot| std::mem::take(&mut slot.in_backlog) && slot.last.is_none()) {
+                    return key;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            delivery = self.queue.next() => delivery.key().clone(),
+            key = from_backlog => key,
+        }
     }
 
     fn begin(&self, key: &Key) -> Option<(Action, Option<Arc<Attempt>>)> {
@@ -116,11 +164,11 @@ impl Lane {
         slot.in_flight = false;
         slot.turn += 1;
         if let Outcome::Inspected(found) = outcome {
-            slot.inspected = Some((found, Instant::now()));
+            slot.inspected = Some(Box::new((found, Instant::now())));
             return;
         }
         if let Outcome::Scaled { by, to } = outcome {
-            slot.scaler = Some((by, to, Instant::now()));
+            slot.scaler = Some(Box::new((by, to, Instant::now())));
             return;
         }
         let earlier =
@@ -139,41 +187,50 @@ impl Lane {
         if outcome == Outcome::Applied && repeats >= FREE_REPAIRS {
             outcome = Outcome::Failed(Problem::contested());
         }
-        slot.last = Some(Past {
+        slot.last = Some(Box::new(Past {
             attempt: Arc::new(Attempt { intent, outcome }),
             ended: Instant::now(),
             repeats,
             pause,
-        });
+        }));
     }
 
     fn sweep(&self) {
         let mut slots = self.slots.lock();
         slots.retain(|_, slot| {
-            let matters = |past: &Past| {
-                past.ended.elapsed() < MEMORY || matches!(past.attempt.outcome, Outcome::Altered { .. })
+            let matters = |past: &Past| match past.attempt.outcome {
+                Outcome::Altered { .. } => true,
+                Outcome::Applied if past.repeats == 0 => past.ended.elapsed() < SHORT_MEMORY,
+                _ => past.ended.elapsed() < MEMORY,
             };
-            let is_autoscaled = slot.scaler.is_some_and(|(.., at)| at.elapsed() < MEMORY);
+            let is_autoscaled = slot.scaler.as_deref().is_some_and(|(.., at)| at.elapsed() < MEMORY);
             slot.in_flight
                 || slot.queued.is_some()
                 || is_autoscaled
-                || slot.last.as_ref().is_some_and(matters)
+                || slot.in_backlog
+                || slot.last.as_deref().is_some_and(matters)
         });
         slots.shrink_to_fit();
+        self.backlog.lock().shrink_to_fit();
     }
 
     async fn run(&self, member: &str, writer: &Writer, waker: &Waker) {
-        let deliveries = stream::repeat(()).then(|()| self.queue.next());
-        let serve = |delivery: federate_deliverer::Delivery<'_, Key>| {
-            let key = delivery.key().clone();
-            async move {
-                let Some((action, last)) = self.begin(&key) else { return };
-                let outcome = writer.perform(member, &key, &action, last.as_deref()).await;
-                self.end(&key, action.intent(), outcome);
-                waker.wake(&key);
-            }
+        let serve = async |key: Key| {
+            let Some((action, last)) = self.begin(&key) else { return };
+            let outcome = writer.perform(member, &key, &action, last.as_deref()).await;
+            self.end(&key, action.intent(), outcome);
+            waker.wake_for_member(&key);
         };
-        deliveries.for_each_concurrent(WIDTH, serve).await;
+        let mut running = FuturesUnordered::new();
+        loop {
+            let share = FLEET_WIDTH / waker.hub.clusters.len().max(1);
+            let width = writer.view.settings.member_concurrency.min(share).max(1);
+            tokio::select! {
+                biased;
+                Some(()) = running.next() => {}
+                key = self.next(), if running.len() < width => running.push(serve(key)),
+            }
+        }
     }
 }
 
@@ -218,11 +275,12 @@ mod tests {
     use federate_informer::Resource;
 
     use super::*;
+    use crate::{kinds::Namespace, model::Manifest};
 
     /// Submits the same action again, and returns how long the lane held it back.
     async fn attempt(lane: &Lane, key: &Key, outcome: Outcome) -> Duration {
         let submitted = Instant::now();
-        lane.submit(key, lane.look(key).turn, Action::Verify);
+        lane.submit(key, lane.look(key).turn, Action::Verify, false);
         drop(lane.queue.next().await);
         let (action, _) = lane.begin(key).unwrap();
         lane.end(key, action.intent(), outcome);
@@ -250,15 +308,40 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn an_edit_and_an_update_overtake_first_copies() {
+        let (lane, key) = (Lane::default(), |name| Resource::NAMESPACE.key("", name));
+        let manifest = Arc::new(Manifest::from_hub(&Namespace, serde_json::json!({}), "prod"));
+        let apply = |uid: Option<&str>| Action::Apply {
+            manifest: manifest.clone(),
+            replicas: None,
+            uid: uid.map(Into::into),
+            adopts: false,
+        };
+        for (name, uid, is_urgent) in
+            [("a", None, false), ("b", None, false), ("update", Some("u"), false), ("b", None, true)]
+        {
+            lane.submit(&key(name), 0, apply(uid), is_urgent);
+        }
+        for name in ["b", "update", "a"] {
+            assert_eq!(lane.next().await, key(name));
+            let (action, _) = lane.begin(&key(name)).unwrap();
+            lane.end(&key(name), action.intent(), Outcome::Applied);
+        }
+        assert!(tokio::time::timeout(MEMORY, lane.next()).await.is_err());
+        lane.sweep();
+        assert!(lane.slots.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_stale_or_withdrawn_action_is_never_sent() {
         let (lane, key) = (Lane::default(), Resource::NAMESPACE.key("", "shop"));
         let before = lane.look(&key).turn;
         attempt(&lane, &key, Outcome::Applied).await;
-        lane.submit(&key, before, Action::Verify);
+        lane.submit(&key, before, Action::Verify, false);
         assert!(lane.begin(&key).is_none());
 
-        lane.submit(&key, lane.look(&key).turn, Action::Verify);
-        lane.submit(&key, before, Action::Hold);
+        lane.submit(&key, lane.look(&key).turn, Action::Verify, false);
+        lane.submit(&key, before, Action::Hold, false);
         assert!(lane.begin(&key).is_none());
     }
 }

@@ -29,7 +29,7 @@ use crate::{metrics::Metrics, plan, view::View};
 /// Reconciles that may wait for the hub at once.
 const WORKERS: usize = 16;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(30) };
-const SWEEP_PERIOD: Duration = Duration::from_secs(30);
+const SWEEP_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct Engine {
     view: Arc<View>,

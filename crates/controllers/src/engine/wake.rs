@@ -26,6 +26,8 @@ use crate::{
 
 /// Gathers members' status changes, so that a rollout makes a few hub writes and not one per pod.
 const STATUS_DELAY: Duration = Duration::from_millis(500);
+const PER_MEMBER: Duration = Duration::from_millis(4);
+const LONGEST_GATHERING: Duration = Duration::from_secs(4);
 /// Lets an app's workloads arrive together before its Services are checked for pods.
 const NEIGHBOUR_DELAY: Duration = Duration::from_secs(1);
 /// Gathers fleet-wide wake-ups, which come in bursts.
@@ -41,6 +43,8 @@ pub struct Waker {
     has_started: AtomicBool,
     /// Since when each object has had a change that some member lacks.
     changes: Mutex<HashMap<Key, Instant>>,
+    /// Those of them that were edited, as opposed to created. They overtake any backlog.
+    edits: Mutex<HashSet<Key>>,
     /// Signals that the hub's CRDs have changed.
     pub definitions: Notify,
     /// Signals that a kind may have come into use, or gone out of it.
@@ -58,6 +62,7 @@ impl Waker {
             sweep: Notify::new(),
             has_started: AtomicBool::new(false),
             changes: Mutex::default(),
+            edits: Mutex::default(),
             definitions: Notify::new(),
             usage: Notify::new(),
             anything: Arc::default(),
@@ -67,7 +72,11 @@ impl Waker {
     /// Wakes an object, and what is in it if it is a Namespace.
     pub fn wake(&self, key: &Key) {
         self.anything.notify_one();
-        self.queue.deliver(key.clone());
+        if self.is_edited(key) {
+            self.queue.deliver_first(key.clone())
+        } else {
+            self.queue.deliver(key.clone())
+        }
         if key.is_namespace() {
             for (inside, _) in self.hub.within(&key.name, |_| true) {
                 self.queue.deliver(inside);
@@ -80,8 +89,35 @@ impl Waker {
         }
     }
 
+    /// Wakes an object for what has happened in one member. A plan looks at every member, so the more there are,
+    /// the longer it waits for the others to follow.
+    pub fn wake_for_member(&self, key: &Key) {
+        self.anything.notify_one();
+        let contents = if key.is_namespace() { self.hub.within(&key.name, |_| true) } else { Vec::new() };
+        let delay = self.gathering();
+        for key in [key.clone()].into_iter().chain(contents.into_iter().map(|(inside, _)| inside)) {
+            self.queue.deliver_after(key, delay);
+        }
+    }
+
+    fn gathering(&self) -> Duration {
+        PER_MEMBER
+            .saturating_mul(self.hub.clusters.len().try_into().unwrap_or(u32::MAX))
+            .min(LONGEST_GATHERING)
+    }
+
+    /// Whether it has an edit that is yet to be handed to the lanes.
+    pub fn is_edited(&self, key: &Key) -> bool {
+        self.edits.lock().contains(key)
+    }
+
+    pub fn forget_edit(&self, key: &Key) {
+        self.edits.lock().remove(key);
+    }
+
     /// Forgets when an object was changed, and returns that.
     pub fn take_change(&self, key: &Key) -> Option<Instant> {
+        self.forget_edit(key);
         self.changes.lock().remove(key)
     }
 
@@ -102,6 +138,7 @@ impl Waker {
                     |object: &HubObject| (object.manifest.as_ref().map(|m| m.digest), object.replicas);
                 if new.is_some() && old.map(content) != new.map(content) {
                     self.changes.lock().entry(key.clone()).or_insert_with(Instant::now);
+                    self.edits.lock().extend(old.map(|_| key.clone()));
                 }
                 self.wake(key);
                 self.wake_neighbours(key, old, new);
@@ -239,10 +276,13 @@ impl Waker {
         self.anything.notify_one();
         match event {
             Event::Store(resource, _) if *resource == ENDPOINT_SLICE => {}
+            // The echo of our own write, for which its lane has woken the object.
+            Event::Store(_, Change::Object { old: Some(old), new: Some(new), .. })
+                if std::ptr::eq(*old, *new) => {}
             Event::Store(_, Change::Object { key, old, new }) if old.map(gist) == new.map(gist) => {
-                self.queue.deliver_after((*key).clone(), STATUS_DELAY);
+                self.queue.deliver_after((*key).clone(), STATUS_DELAY.max(self.gathering()));
             }
-            Event::Store(_, Change::Object { key, .. }) => self.wake(key),
+            Event::Store(_, Change::Object { key, .. }) => self.wake_for_member(key),
             Event::Store(resource, _) if **resource != Resource::NAMESPACE => self.wake_all(Some(resource)),
             Event::Store(..) | Event::Health => self.wake_everything(),
         }
@@ -265,7 +305,7 @@ impl Waker {
             {
                 self.queue.deliver(stored.of.clone());
             }
-            tokio::time::sleep(BURST).await;
+            tokio::time::sleep(BURST.max(self.gathering())).await;
             self.sweep.notified().await;
         }
     }

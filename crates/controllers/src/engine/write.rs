@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use federate_api::{Removal, keys::MANAGED_BY};
-use federate_informer::{Client, Error, Key, Store, Ticket, Verb};
+use federate_informer::{Client, Error, Key, Store, Ticket, Verb, version_of};
 use serde_json::{Value, json};
 
 use super::{Reporter, inspect};
@@ -110,6 +110,11 @@ impl Job<'_> {
     }
 
     fn remember(&self, object: Value) -> Option<Arc<Copy>> {
+        if let Some(watched) =
+            version_of(&object).ok().and_then(|version| self.store.at_version(self.key, version))
+        {
+            return Some(watched);
+        }
         let copy = Arc::new(Copy::read(self.kind, object, &self.writer.federation)?);
         self.store.remember(self.ticket, self.key, copy.version, copy.clone());
         Some(copy)

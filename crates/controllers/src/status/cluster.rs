@@ -17,6 +17,8 @@ use crate::{
     view::{Edition, View},
 };
 
+const COPIES_PER_PERIOD: usize = 25_000;
+
 /// A count of one member's orphans.
 struct Census {
     /// The caches' revisions when it was taken.
@@ -126,7 +128,10 @@ impl Statuses {
         let stores = member.stores();
         let mut revisions = hub.object_revisions();
         revisions.extend(stores.iter().map(|store| store.revision()).chain([hub.tombstones.revision()]));
-        let is_fresh = |census: &Census| census.revisions == revisions || census.taken.elapsed() < PERIOD;
+        // It looks at every copy, so a large fleet's are counted less often.
+        let copies = stores.iter().map(|store| store.len()).sum::<usize>() * hub.clusters.len();
+        let period = PERIOD * u32::try_from(1 + copies / COPIES_PER_PERIOD).unwrap_or(u32::MAX);
+        let is_fresh = |census: &Census| census.revisions == revisions || census.taken.elapsed() < period;
         if self.censuses.get(name).is_some_and(is_fresh)
             || !member.health().ready
             || stores

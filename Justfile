@@ -22,6 +22,14 @@ e2e-external *filter:
 e2e-kind *filter:
     e2e/kind/run {{ filter }}
 
+# Play seeded histories of users and faults against the controller, on a virtual clock.
+simulate histories="3000":
+    FEDERATE_HISTORIES={{ histories }} cargo test --release -p federate-controllers --lib no_history_breaks
+
+# Mix faults on real API servers for 20 minutes.
+soak:
+    cargo test --release -p federate --test e2e -- --ignored --nocapture soak::
+
 # Pack the archive for users, from a release build or the given binary.
 dist *binary:
     .ci/dist {{ binary }}

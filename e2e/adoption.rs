@@ -19,7 +19,7 @@ fn an_app_is_adopted_and_released_unnoticed() {
     let s = Scenario::unborn(shared(), "adopted");
     for (member, (replicas, region)) in s.members.iter().zip([(3, "eu"), (1, "${cluster.name}")]) {
         member.kubectl("create namespace adopted");
- member.kubectl("create rolebinding own --clusterrole=admin --user=tenant");
+        member.kubectl("create rolebinding own --clusterrole=admin --user=tenant");
         let mut web = deployment("web", replicas);
         web.pointer_mut(CONTAINER).unwrap()["env"] = json!([{"name": "REGION", "value": region}]);
         let mut settings = config_map("settings", "1");
@@ -44,7 +44,8 @@ fn an_app_is_adopted_and_released_unnoticed() {
         "Deployment adopted/web: member-1 (3), member-2 (1)",
         "member-2 has /spec/template/spec/containers/0/env/0/value",
         "Secret adopted/own is left alone: its data differs",
-        "Job adopted/once is left alone","RoleBinding adopted/own is left alone",
+        "Job adopted/once is left alone",
+        "RoleBinding adopted/own is left alone",
         "kind: Placement",
     ] {
         assert!(preview.contains(line), "{preview}");
@@ -81,7 +82,7 @@ fn an_app_is_adopted_and_released_unnoticed() {
     await_answer(&s, &name, &addresses);
     let (before, listener) = (identities(&s), Listener::start(s.sandbox.dns_address(), &name));
     s.federate("release -n adopted").unwrap();
- assert!(s.federate("status -n adopted").unwrap().contains("no longer propagated: Namespace adopted"));
+    assert!(s.federate("status -n adopted").unwrap().contains("no longer propagated: Namespace adopted"));
     assert!(s.hub.field(WEB, "/metadata/finalizers").is_null() && s.record(WEB).is_null());
     assert!(!s.members[0].field(WEB, "/metadata").to_string().contains("federate"));
     s.hub.kubectl(&format!("delete {}", s.ns()));

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::{
     Scenario, await_eq, await_text,
-    objects::{config_map, deployment, secret, service, volume_claim},
+    objects::{config_map, deployment, secret, service, volume_claim, workload},
     sandbox::shared,
 };
 
@@ -104,11 +104,14 @@ fn a_namespace_goes_everywhere_unless_it_is_not_only_ours() {
     s.create_namespace(&json!({}));
     install(&s);
     s.await_rollout(APP[0]);
+    s.hub.apply(&workload("DaemonSet", "agent", 0));
+    s.await_copies("daemonsets/agent");
     s.members[1].apply(&volume_claim("data"));
     assert!(!s.members[0].is_managed(&s.ns()));
     s.assert_settled();
 
     s.hub.kubectl("delete namespace whole");
+    assert_deleted(&s, &["daemonsets/agent"]);
     assert_deleted(&s, &APP);
     assert_eq!(s.across(&s.ns(), "/status/phase"), [json!("Active"), json!("Active"), json!(null)]);
     assert!(s.members[0].has("configmaps/local") && s.members[1].has("persistentvolumeclaims/data"));

@@ -65,6 +65,11 @@ fn a_service_lists_every_balancer_and_names_only_those_with_endpoints() {
     let serving =
         all.iter().zip(s.split("deployments/web")).filter(|(_, replicas)| *replicas > 0).map(|(ip, _)| ip);
     await_answer(&s, &name(&s, "web", ""), &serving.collect::<Vec<_>>());
+    let global = name(&s, "web", "");
+    let shows_records = |line: &str| {
+        line.contains("DNS changed") && line.contains(&global) && all.iter().any(|ip| line.contains(ip))
+    };
+    await_eq(|| s.sandbox.controller_log().lines().any(shows_records), true);
 
     s.hub.patch(WEB, &json!({"spec": {"type": "ClusterIP"}}));
     await_answer(&s, &name(&s, "web", "region-1a.region-1."), &NO_NAME);
@@ -151,6 +156,10 @@ fn a_global_ingress_waits_for_its_first_members_address() {
     opted["metadata"]["annotations"] = json!({"federate.dev/global-ingress": "true"});
     s.hub.apply(&opted);
     s.await_event("first, and waits for that member's address.");
+    let names_it = |line: &str| {
+        line.contains("waits for that member's address") && line.contains("Ingress global-ingress/web")
+    };
+    await_eq(|| s.sandbox.controller_log().lines().any(names_it), true);
     let chosen = s.hub.field(web, "/metadata/annotations/ingress.federation.kubernetes.io~1first-cluster");
     let only: Vec<_> = s.members.iter().map(|member| chosen == member.name).collect();
     await_eq(|| s.presence(web), only.clone());

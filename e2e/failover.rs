@@ -81,6 +81,7 @@ fn a_lost_members_replicas_are_replaced(sandbox: &TestSandbox) {
     s.hub.kubectl("delete configmap elsewhere");
     assert_eq!(s.hub.list("tombstones"), [Value::Null; 0], "nothing is owed to a member that never had it");
     await_condition(&s, "member-2", "Failover", "Active");
+    await_condition(&s, "member-2", "Ready", "Unreachable");
     for workload in [WEB, balanced] {
         [0, 2]
             .iter()

@@ -4,10 +4,14 @@
 //! Ready, and the controller running.
 
 mod cluster;
+mod crash;
+mod disaster;
 mod join;
 mod kinds;
+mod network;
 mod outage;
 mod restart;
+mod soak;
 mod unjoin;
 
 use std::io::{Read, Write};
@@ -15,7 +19,7 @@ use std::io::{Read, Write};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Scenario, await_eq, block_on, sandbox::TestSandbox};
+use crate::support::{Cluster, Scenario, await_eq, block_on, proxy::Proxy, sandbox::TestSandbox};
 
 /// Shortens outages, and still takes no healthy member offline on a busy machine.
 /// Failover has tests of its own.
@@ -73,6 +77,59 @@ fn every_kind_survives_restarts_and_outages() {
     kinds::a_tombstone_outlives_its_kind_and_an_unused_kinds_orphans_are_found(&sandbox);
     kinds::a_restart_rewrites_no_kind(&sandbox);
     kinds::a_halted_rollout_survives_a_restart_and_a_failover(&sandbox);
+}
+
+#[test]
+fn neither_a_bad_network_nor_a_kill_loses_anything() {
+    let sandbox = TestSandbox::start(2, IMPATIENT);
+    let rig = Proxied::new(&sandbox, crash::FLAGS);
+    crash::killed_after_every_write(&rig);
+    rig.restart(IMPATIENT);
+    let controller = sandbox.controller_pid();
+    network::members_are_read_by_label_and_in_pages(&rig);
+    network::expired_watches_are_listed_again(&rig);
+    network::errors_and_lost_replies_are_retried(&rig);
+    network::a_member_that_sends_garbage_harms_no_other(&rig);
+    network::half_open_connections_are_replaced(&rig);
+    assert_eq!(sandbox.controller_pid(), controller);
+}
+
+#[test]
+fn a_second_federation_and_a_hub_that_goes_back_in_time_delete_nothing() {
+    let first = TestSandbox::start(1, IMPATIENT);
+    let second = TestSandbox::start(0, &[]);
+    let empty = disaster::snapshot(&second);
+    disaster::two_federations_share_a_member(&first, &second);
+    disaster::a_restored_hub_leaves_newer_copies_alone(&first, &second);
+    disaster::an_emptied_hub_takes_copies_back_in_place(&first, &second, &empty);
+    disaster::a_revoked_credential_stops_writes_until_the_next_join(&first);
+    disaster::the_first_releases_backup_is_restored(&second, &empty);
+}
+
+/// A sandbox whose controller reaches every cluster through a proxy.
+struct Proxied<'a> {
+    sandbox: &'a TestSandbox,
+    hub: Proxy,
+    members: Vec<Proxy>,
+    kubeconfig: String,
+}
+
+impl<'a> Proxied<'a> {
+    fn new(sandbox: &'a TestSandbox, flags: &[&str]) -> Self {
+        let (hub, kubeconfig) = Proxy::before_hub(sandbox);
+        let members = sandbox.members().iter().map(|member| Proxy::before_member(sandbox, member)).collect();
+        let rig = Self { sandbox, hub, members, kubeconfig: kubeconfig.display().to_string() };
+        rig.restart(flags);
+        rig
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Proxy> {
+        [&self.hub].into_iter().chain(&self.members)
+    }
+
+    fn restart(&self, flags: &[&str]) {
+        restart_controller(self.sandbox, &[&["--kubeconfig", &self.kubeconfig], flags].concat());
+    }
 }
 
 /// The name of the account, and of each of its parts, that `join` makes in a member.
@@ -158,6 +215,15 @@ fn assert_released(member: &Cluster, object: &str) {
     let copy = member.get(object);
     let is_kept = !copy.is_null() && copy["metadata"]["deletionTimestamp"].is_null();
     assert!(is_kept && !member.is_managed(object), "{object} in {} is {copy}", member.name);
+}
+
+/// The names of what the controller has deleted in a member, within a scenario's namespace.
+fn deleted(s: &Scenario<'_>, member: &Cluster) -> Vec<String> {
+    s.writes_to(member)
+        .into_iter()
+        .filter(|write| write.verb == "delete" && write.code < 300)
+        .map(|write| write.name)
+        .collect()
 }
 
 /// Kubernetes keeps time in whole seconds. This waits until a new timestamp would be later than this one.

@@ -74,6 +74,10 @@ fn a_generated_selector_is_dropped_and_a_manual_one_kept() {
     await_complete(&s);
     let selector = "/spec/selector/matchLabels/batch.kubernetes.io~1controller-uid";
     assert_eq!(s.across(JOB, selector), s.across(JOB, "/metadata/uid"));
+    let hubs = s.hub.field(JOB, "/metadata/uid");
+    for copy in s.across(JOB, "") {
+        assert!(!copy.to_string().contains(hubs.as_str().unwrap()), "{copy}");
+    }
     s.await_everywhere("jobs/manual", "/spec/selector/matchLabels", labels.clone());
     s.await_everywhere("jobs/manual", "/spec/template/metadata/labels", labels);
     s.assert_settled();

@@ -200,9 +200,12 @@ impl Lightweight {
         )?;
         let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         let key = rustls::pki_types::PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
-        let tls = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider())).with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![issued.cert.der().clone()], key)?;
+        let tls = rustls::ServerConfig::builder_with_provider(Arc::new(
+            rustls::crypto::aws_lc_rs::default_provider(),
+        ))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![issued.cert.der().clone()], key)?;
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let (address, listener) = (socket.local_addr()?, socket.listen(4096)?);

@@ -7,7 +7,7 @@ use super::{
     install, rejoin, restart_controller, store_credential,
 };
 use crate::support::{
-    Scenario, await_eq, block_on,
+    Scenario, await_eq, await_text, block_on,
     objects::{IMAGE, config_map, deployment},
     sandbox::TestSandbox,
 };
@@ -99,6 +99,7 @@ pub fn a_tombstone_spares_what_came_later(sandbox: &TestSandbox) {
     s.hub.kubectl("delete configmap again replaced gone");
     s.hub.apply(&config_map("again", "new"));
     s.members[0].await_field("configmaps/again", "/data/key", "new");
+    assert!(await_reason(&s, SECOND, "CredentialInvalid").contains("it is missing"));
     await_eq(|| tombstones(&s), ["Delete later/gone member-2", "Delete later/replaced member-2"]);
 
     // A copy as a hub that is restored elsewhere would make it.
@@ -172,6 +173,12 @@ pub fn a_frozen_member_slows_no_other(sandbox: &TestSandbox) {
 
     sandbox.thaw_member(SECOND).unwrap();
     await_eq(|| copies(1), 21);
+    sandbox.freeze_member(SECOND).unwrap();
+    s.hub.kubectl("delete configmap first --wait=false");
+    await_text(|| s.hub.kubectl("describe configmap first"), "The deletion waits for member-2.");
+    sandbox.thaw_member(SECOND).unwrap();
+    s.hub.await_gone("configmaps/first");
+    assert!(!s.members[1].has("configmaps/first"));
     s.await_rollout(APP);
     s.assert_settled();
 }

@@ -70,6 +70,11 @@ pub fn deletions_wait_for_the_controller(sandbox: &TestSandbox) {
         await_eq(|| whole.hub.field("deployments/app", "/metadata/deletionTimestamp").is_string(), true);
     }
     assert_eq!(s.hub.list("configmaps").len(), 4);
+    let finalizers = |object: &str| s.hub.field(object, "/metadata/finalizers");
+    assert_eq!(finalizers(&s.ns()), json!(["federate.dev/members", "orphan"]));
+    for object in ["configmaps/background", &deleted.ns()] {
+        assert_eq!(finalizers(object), json!(["federate.dev/members"]), "{object}");
+    }
 
     block_on(sandbox.start_controller(&[])).unwrap();
     await_eq(|| s.hub.list("configmaps").len(), 0);

@@ -15,6 +15,9 @@ pub fn workloads_stay_and_are_managed_again(sandbox: &TestSandbox) {
     let s = Scenario::new(sandbox, "leave");
     install(&s, &[deployment("app", 4)]);
     let uids = s.across(APP, "/metadata/uid");
+    let claim = "persistentvolumeclaims/data";
+    install(&s, &[volume_claim("data")]);
+    let claims = s.across(claim, "/metadata/uid");
 
     assert!(s.federate("unjoin member-2").unwrap().contains("copies left running there"));
     assert!(!s.hub.has("clusters/member-2") && !system(sandbox, "hub").has("secrets/cluster-member-2"));
@@ -30,6 +33,9 @@ pub fn workloads_stay_and_are_managed_again(sandbox: &TestSandbox) {
     s.await_everywhere(APP, IMAGE, "app:2");
     await_eq(|| s.split(APP).iter().sum::<i64>(), 4);
     assert_eq!(s.across(APP, "/metadata/uid"), uids);
+    s.hub.kubectl("label pvc data tier=gold");
+    s.await_everywhere(claim, "/metadata/labels/tier", "gold");
+    assert_eq!(s.across(claim, "/metadata/uid"), claims);
     s.await_rollout(APP);
     s.assert_settled();
 }
@@ -86,4 +92,18 @@ pub fn owed_work_needs_force_and_strangers_stay(sandbox: &TestSandbox) {
     rejoin(&s, SECOND);
     s.assert_settled();
     assert!(member.has("secrets/stranger") && s.members[1].has("configmaps/app"));
+
+    // A namespace that was there before the join stays even when it is empty.
+    let leave = || {
+        s.federate("unjoin member-2").unwrap();
+        account_parts(sandbox).iter().for_each(|part| member.await_gone(part));
+    };
+    leave();
+    member.kubectl(&format!("delete namespace {SYSTEM} --timeout=90s"));
+    member.kubectl(&format!("create namespace {SYSTEM}"));
+    rejoin(&s, SECOND);
+    leave();
+    let namespace = member.get(&format!("namespaces/{SYSTEM}"));
+    assert!(namespace["status"]["phase"] == "Active" && namespace["metadata"]["ownerReferences"].is_null());
+    rejoin(&s, SECOND);
 }

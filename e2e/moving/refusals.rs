@@ -19,8 +19,15 @@ fn labelling_policy() -> Value {
         "matchConstraints": {"resourceRules": [rule]}, "reinvocationPolicy": "Never",
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
     });
-    let named = |(kind, spec)| object("admissionregistration.k8s.io/v1beta1", kind, "label", json!({"spec": spec}));
-    list([("MutatingAdmissionPolicy", policy), ("MutatingAdmissionPolicyBinding", json!({"policyName": "label"}))].map(named))
+    let named =
+        |(kind, spec)| object("admissionregistration.k8s.io/v1beta1", kind, "label", json!({"spec": spec}));
+    list(
+        [
+            ("MutatingAdmissionPolicy", policy),
+            ("MutatingAdmissionPolicyBinding", json!({"policyName": "label"})),
+        ]
+        .map(named),
+    )
 }
 
 pub fn a_move_that_cannot_succeed_touches_nothing(old: &Scenario<'_>, new: &Scenario<'_>) {
@@ -44,7 +51,10 @@ pub fn a_move_that_cannot_succeed_touches_nothing(old: &Scenario<'_>, new: &Scen
     let labelling = labelling_policy();
     new.hub.apply(&labelling);
     let preview = |flags: &str| old.federate(&format!("{} --dry-run {flags}", to(new)));
-    await_text(|| preview("").err().unwrap_or_default(), "the target sets /spec/template/metadata/labels/region of Deployment shop/web");
+    await_text(
+        || preview("").err().unwrap_or_default(),
+        "the target sets /spec/template/metadata/labels/region of Deployment shop/web",
+    );
     await_text(|| preview("--accept-changes").unwrap_or_default(), "would take all");
     new.hub.try_kubectl_with("delete -f -", &labelling.to_string()).unwrap();
 

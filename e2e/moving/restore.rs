@@ -53,7 +53,7 @@ pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenari
     old.hub.kubectl(&format!("set image {WEB} app=stale"));
     old.hub.kubectl("delete configmap newer");
     assert!(old.federate("unjoin member-1 --purge").is_err());
- assert!(old.federate(&to(new)).unwrap_err().contains("this one is out of date"));
+    assert!(old.federate(&to(new)).unwrap_err().contains("this one is out of date"));
     before.assert_unnoticed(new, "app:5");
     assert_eq!((new.split(WEB), new.presence("configmaps/newer")), (vec![1, 2], vec![true; 2]));
 }

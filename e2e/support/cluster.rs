@@ -53,6 +53,15 @@ impl Cluster {
         }
     }
 
+    /// A client that passes every answer on, and never retries.
+    pub fn raw_client(&self) -> kube::Client {
+        block_on(async {
+            let mut config = config(&self.kubeconfig).await;
+            config.default_retry = false;
+            kube::Client::try_from(config).unwrap()
+        })
+    }
+
     /// A client of the controller's own kind.
     pub fn untyped_client(&self) -> federate_informer::Client {
         block_on(async { federate_informer::Client::connect(config(&self.kubeconfig).await).unwrap() })

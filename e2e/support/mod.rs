@@ -5,6 +5,7 @@ mod cluster;
 mod external;
 pub mod lookup;
 pub mod objects;
+pub mod proxy;
 pub mod sandbox;
 mod scenario;
 pub mod witness;

@@ -7,8 +7,8 @@ use futures::future::{BoxFuture, select_all};
 use tokio::sync::Notify;
 
 use crate::{
-    Environment, Settings, catalog::Catalog, cluster::Roster, engine::Waker, hub::Hub, install::Identity,
-    view::View,
+    Environment, Settings, catalog::Catalog, cluster::Roster, hub::Hub, install::Identity, view::View,
+    wake::Waker,
 };
 
 /// Whom the caches serve.

@@ -177,6 +177,8 @@ impl Controller {
         let members = view.fleet.members();
         self.metrics.render(&Gauges {
             queue_depth: waker.queue.len(),
+            tasks: tokio::runtime::Handle::try_current()
+                .map_or(0, |runtime| runtime.metrics().num_alive_tasks()),
             is_leader: self.leader.is_leading(),
             is_paused: view.hub.switch().is_paused(),
             // A watch does not notice a hub that hangs, and the election does.

@@ -86,19 +86,11 @@ impl Mark<'_> {
 
     /// Our objects of a kind; none if the kind is not served.
     pub async fn list(self, client: &Client, resource: &'static Resource) -> Result<Vec<Key>, Error> {
-        let listed = list_served(client, &self.query(resource).metadata()).await?;
+        let listed = client.list_served(&self.query(resource).metadata()).await?;
         Ok(listed
             .iter()
             .filter(|object| self.digest_in(object).is_some())
             .filter_map(|object| resource.key_of(object))
             .collect())
-    }
-}
-
-/// Lists a kind that may not be served, and then has no objects.
-pub async fn list_served(client: &Client, query: &Query) -> Result<Vec<Value>, Error> {
-    match client.list(query).await {
-        Err(error) if error.code() == Some(404) => Ok(Vec::new()),
-        other => other,
     }
 }

@@ -1,11 +1,8 @@
 //! The controller's caches of the hub.
 
-use std::{
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -13,12 +10,13 @@ use federate_api::{
     Cluster, ClusterSet, Tombstone, TombstoneSpec,
     keys::{HUB_ONLY, KUBECONFIG, SYSTEM_NAMESPACE},
 };
-use federate_informer::{Change, Client, Error, Key, Query, Resource, Store, Verb, Watch, version_of};
+use federate_informer::{Client, Error, Key, Query, Resource, Store, version_of};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use serde_json::{Value, json};
 
 use crate::{
+    cache::Cache,
     catalog::Defined,
     install::guards,
     kinds::{self, Discovered, Kind},
@@ -38,48 +36,6 @@ pub const CLUSTER_PLACEMENT: &Resource =
     &Resource::new("federate.dev", "v1alpha1", "ClusterPlacement", "clusterplacements");
 pub const CRD: &Resource =
     &Resource::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
-
-/// A store and the watch that fills it.
-pub struct Cache<T> {
-    watch: Watch<T>,
-    store: Store<T>,
-}
-
-impl<T> std::ops::Deref for Cache<T> {
-    type Target = Store<T>;
-
-    fn deref(&self) -> &Store<T> {
-        &self.store
-    }
-}
-
-impl<T> Cache<T> {
-    pub fn new(query: Query, read: impl Fn(&Key, Value) -> Option<T> + Send + Sync + 'static) -> Self {
-        Self { store: Store::new(query.resource), watch: Watch::of(query, read) }
-    }
-
-    /// Keeps the cache filled for as long as it is polled.
-    pub async fn run(&self, client: &Client, notify: impl Fn(Change<'_, T>)) -> Infallible {
-        self.watch.run(client, &self.store, || async { Ok(()) }, notify).await
-    }
-
-    /// Shows an object that the hub does not have.
-    pub fn pretend(&self, key: &Key, mut object: Value) {
-        object["metadata"]["resourceVersion"] = "0".into();
-        self.pin(key, self.watch.read(key, object).map(Arc::new));
-    }
-
-    /// Writes an object, and caches the answer so that the next plan sees it.
-    pub async fn write(&self, client: &Client, key: &Key, verb: Verb<'_>) -> Result<(), Error> {
-        let ticket = self.ticket();
-        let answer = client.call(key, verb).await?;
-        let version = version_of(&answer)?;
-        if let Some(value) = self.watch.read(key, answer) {
-            self.remember(ticket, key, version, Arc::new(value));
-        }
-        Ok(())
-    }
-}
 
 /// The hub's objects of one federated kind.
 pub struct Shelf {
@@ -113,7 +69,7 @@ pub struct Grave {
 
 impl Grave {
     /// Reads a Tombstone, unless it is malformed.
-    fn read(key: &Key, object: Value) -> Option<Self> {
+    pub fn read(key: &Key, object: Value) -> Option<Self> {
         let version = version_of(&object).ok()?;
         let Tombstone { metadata, spec } = serde_json::from_value(object).ok()?;
         let object = &spec.object;
@@ -229,40 +185,33 @@ impl Hub {
 
     /// Nothing may be planned unless this holds. A discovered kind that cannot be read stops only its own objects.
     pub fn is_synced(&self) -> bool {
-        self.has_loaded()
-            && self.shelves.read().iter().take(kinds::SPECIAL.len()).all(|shelf| shelf.is_synced())
-            && self.pause.is_synced()
-            && self.definitions.is_synced()
-            && self.revisions.is_synced()
-            && self.guard.iter().all(|cache| cache.is_synced())
-            && self.policies.iter().all(|cache| cache.is_synced())
-            && self.tombstones.is_synced()
-            && self.clusters.is_synced()
-            && self.sets.is_synced()
-            && self.credentials.is_synced()
+        self.has_loaded() && self.lags().next().is_none()
     }
 
     /// Why some cache is out of step.
     pub fn error(&self) -> Option<Error> {
+        self.lags().flatten().next()
+    }
+
+    /// One item for each vital cache that is out of step: its error, if it has had one.
+    fn lags(&self) -> impl Iterator<Item = Option<Error>> {
+        fn lag<T>(store: &Store<T>) -> Option<Option<Error>> {
+            (!store.is_synced()).then(|| store.error())
+        }
         let shelves = self.shelves();
-        let objects = shelves.iter().take(kinds::SPECIAL.len()).map(|shelf| shelf.error());
-        let ours = self
-            .policies
-            .iter()
-            .map(|cache| cache.error())
-            .chain(self.guard.iter().map(|cache| cache.error()));
-        objects
-            .chain(ours)
-            .chain([
-                self.pause.error(),
-                self.definitions.error(),
-                self.tombstones.error(),
-                self.clusters.error(),
-                self.sets.error(),
-                self.credentials.error(),
-            ])
-            .flatten()
-            .next()
+        let objects = (0..kinds::SPECIAL.len()).map(move |index| lag(shelves.get(index)?));
+        let single = [
+            lag(&self.pause),
+            lag(&self.definitions),
+            lag(&self.revisions),
+            lag(&self.tombstones),
+            lag(&self.clusters),
+            lag(&self.sets),
+            lag(&self.credentials),
+        ];
+        let (policies, guard) =
+            (self.policies.iter().map(|cache| lag(cache)), self.guard.iter().map(|cache| lag(cache)));
+        objects.chain(policies).chain(guard).chain(single).flatten()
     }
 
     /// The cache of this policy's kind.

@@ -5,10 +5,13 @@
 //! the next step, `engine::execute` hands the actions to the members' lanes, and `engine::write` sends them.
 
 pub mod adoption;
+mod cache;
 mod caches;
 mod catalog;
 mod cloud;
 mod cluster;
+#[cfg(test)]
+mod compatibility;
 mod controller;
 mod derived;
 mod engine;
@@ -26,11 +29,14 @@ mod policy;
 mod progress;
 mod sets;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod status;
 pub mod survey;
 mod traffic;
 pub mod transfer;
 mod view;
+mod wake;
 
 pub use controller::{Clock, Connector, Controller, Environment};
 pub use error::CommandError;

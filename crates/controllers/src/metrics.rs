@@ -19,6 +19,7 @@ pub struct Metrics {
     member_ready: IntGaugeVec,
     failovers: IntCounterVec,
     queue_depth: IntGauge,
+    tasks: IntGauge,
     leader: IntGauge,
     paused: IntGauge,
     hub_synced: IntGauge,
@@ -31,6 +32,7 @@ pub struct Metrics {
 /// What is read when the metrics are.
 pub struct Gauges<'a> {
     pub queue_depth: usize,
+    pub tasks: usize,
     pub is_leader: bool,
     pub is_paused: bool,
     pub is_hub_synced: bool,
@@ -77,6 +79,7 @@ impl Metrics {
                 &["member"],
             )?,
             queue_depth: gauge("federate_queue_depth", "Objects that are due or scheduled to be planned.")?,
+            tasks: gauge("federate_tasks", "Asynchronous tasks that are alive.")?,
             leader: gauge("federate_leader", "1 while this controller leads.")?,
             paused: gauge("federate_paused", "1 while the federation is paused.")?,
             hub_synced: gauge("federate_hub_synced", "1 while this controller is in step with the hub.")?,
@@ -120,6 +123,7 @@ impl Metrics {
     /// that has left has none.
     pub fn render(&self, gauges: &Gauges<'_>) -> String {
         self.queue_depth.set(gauges.queue_depth.try_into().unwrap_or(i64::MAX));
+        self.tasks.set(gauges.tasks.try_into().unwrap_or(i64::MAX));
         self.leader.set(gauges.is_leader.into());
         self.paused.set(gauges.is_paused.into());
         self.hub_synced.set(gauges.is_hub_synced.into());
@@ -154,6 +158,7 @@ mod tests {
         let text = metrics.render(&Gauges {
             is_paused: false,
             queue_depth: 0,
+            tasks: 0,
             is_leader: true,
             is_hub_synced: true,
             members: vec![("eu", true)],

@@ -72,7 +72,22 @@ impl fmt::Display for Name {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn whatever_is_accepted_is_plain_and_reads_back(text in r#"(\*\.)?([aB_-]{1,70}\.|[ "\\*.é]){1,5}"#) {
+            if let Ok(name) = text.parse::<Name>() {
+                prop_assert!(name.absolute().eq_ignore_ascii_case(&text) && name.as_str().len() <= LONGEST);
+                prop_assert!(name.as_str().trim_start_matches("*.").bytes().all(|byte| b"ab_-.".contains(&byte)));
+                prop_assert_eq!(name.to_string().parse(), Ok(name));
+            }
+        }
+    }
 
     #[test]
     fn names_have_one_spelling_and_no_syntax() {

@@ -14,6 +14,9 @@ mod prune;
 mod run;
 #[cfg(feature = "sandbox")]
 mod sandbox;
+#[cfg(test)]
+#[path = "../../../e2e/compatibility/snapshot.rs"]
+mod snapshot;
 mod status;
 mod transfer;
 
@@ -226,6 +229,41 @@ fn try_say(line: impl std::fmt::Display) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn describe(command: &clap::Command, parent: &str) -> Vec<String> {
+        let name = format!("{parent}{} ", command.get_name());
+        let flag = |arg: &clap::Arg| {
+            let short = arg.get_short().map(|short| format!("-{short}"));
+            let long =
+                arg.get_long().map_or_else(|| format!("<{}>", arg.get_id()), |long| format!("--{long}"));
+            let defaults =
+                arg.get_default_values().iter().map(|value| format!("default={}", value.display()));
+            let variable = arg.get_env().map(|name| format!("env={}", name.display()));
+            let values = arg
+                .get_possible_values()
+                .into_iter()
+                .filter(|_| arg.get_action().takes_values())
+                .map(|value| format!("value={}", value.get_name()));
+            let form = format!(
+                "{:?} {}",
+                arg.get_action(),
+                if arg.is_required_set() { "required" } else { "optional" }
+            );
+            let facts = [form].into_iter().chain(short).chain(defaults).chain(variable).chain(values);
+            Vec::from_iter(facts.map(|fact| format!("{name}{long} {fact}")))
+        };
+        let inner = command
+            .get_subcommands()
+            .filter(|inner| !inner.is_hide_set())
+            .flat_map(|inner| describe(inner, &name));
+        command.get_arguments().flat_map(flag).chain(inner).chain([name.trim_end().to_owned()]).collect()
+    }
+
+    #[test]
+    #[cfg(all(feature = "aws", feature = "google", feature = "sandbox"))]
+    fn no_flag_changes_unnoticed() {
+        snapshot::assert_unchanged("cli.txt", describe(&Cli::command(), ""));
+    }
 
     #[test]
     fn every_command_has_examples_and_each_of_them_parses() {

@@ -1,6 +1,7 @@
 //! Reads manifests as `kubectl apply -f` does.
 
 use std::{
+    fs::File,
     io::Read,
     path::{Path, PathBuf},
 };
@@ -11,17 +12,15 @@ use serde_json::Value;
 
 /// What is read from a directory.
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+/// The largest charts render to some 20 MiB.
+const LARGEST_FILE_MIB: usize = 64;
 
 /// Every object in these files and directories, in order. `-` is standard input.
 pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Vec<Document>> {
     let mut documents = Vec::new();
     for path in paths {
         if path.as_os_str() == "-" {
-            let mut bytes = Vec::new();
-            std::io::stdin()
-                .read_to_end(&mut bytes)
-                .map_err(|error| anyhow!("cannot read standard input: {error}"))?;
-            documents.extend(parse("standard input", &bytes)?);
+            documents.extend(parse("standard input", &read_all("standard input", std::io::stdin())?)?);
         } else {
             read_path(path, recursive, &mut documents)?;
         }
@@ -35,7 +34,8 @@ pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Vec<Document>> {
 fn read_path(path: &Path, recursive: bool, documents: &mut Vec<Document>) -> Result<()> {
     let unreadable = |error: std::io::Error| anyhow!("cannot read {}: {error}", path.display());
     if !path.is_dir() {
-        documents.extend(parse(&path.display().to_string(), &std::fs::read(path).map_err(unreadable)?)?);
+        let name = path.display().to_string();
+        documents.extend(parse(&name, &read_all(&name, File::open(path).map_err(unreadable)?)?)?);
         return Ok(());
     }
     let mut entries = path.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(unreadable)?;
@@ -50,6 +50,18 @@ fn read_path(path: &Path, recursive: bool, documents: &mut Vec<Document>) -> Res
         }
     }
     Ok(())
+}
+
+fn read_all(name: &str, source: impl Read) -> Result<Vec<u8>> {
+    let (mut bytes, most) = (Vec::new(), LARGEST_FILE_MIB << 20);
+    source
+        .take(most as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| anyhow!("cannot read {name}: {error}"))?;
+    if bytes.len() > most {
+        bail!("{name} is larger than {LARGEST_FILE_MIB} MiB; split it into several files");
+    }
+    Ok(bytes)
 }
 
 fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Document>> {
@@ -97,11 +109,12 @@ fn without_position(message: &str) -> String {
 
 fn json_values(text: &str) -> Result<Vec<(usize, Value)>, Fault> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter();
-    let mut values = Vec::new();
+    let (mut values, mut line, mut counted) = (Vec::new(), 1, 0);
     loop {
         let start = text.len() - text[stream.byte_offset()..].trim_start().len();
+        (line, counted) = (line + lines_in(&text.as_bytes()[counted..start]) - 1, start);
         match stream.next() {
-            Some(Ok(value)) => values.push((lines_in(&text.as_bytes()[..start]), value)),
+            Some(Ok(value)) => values.push((line, value)),
             Some(Err(error)) => return Err((error.line(), without_position(&error.to_string()))),
             None => return Ok(values),
         }
@@ -119,10 +132,12 @@ fn yaml_values(text: &str) -> Result<Vec<(usize, Value)>, Fault> {
         if let Some(first) = document.iter().position(|line| !is_blank(line) && !line.starts_with('%')) {
             // No snippet, since the file may hold a Secret.
             let options = serde_saphyr::options! {
-                legacy_octal_numbers: true,
-                duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-                with_snippet: false,
-            };
+                            legacy_octal_numbers: true,
+                            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+                            with_snippet: false,
+            // As deep as JSON may be, and room for the largest CRDs.
+            budget: serde_saphyr::budget! { max_depth: 127, max_nodes: 2_000_000, max_events: 4_000_000 },
+                        };
             let value = serde_saphyr::from_str_with_options(&(document.join("\n") + "\n"), options).map_err(
                 |error| {
                     let line = error.location().map_or(first + 1, |location| location.line() as usize);
@@ -168,6 +183,7 @@ fn flatten(mut object: Value, origin: &str, documents: &mut Vec<Document>) -> Re
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
     use serde_json::json;
 
     use super::*;
@@ -225,6 +241,48 @@ mod tests {
                 error.starts_with(start) && !error.contains('\n') && !error.contains("hunter2"),
                 "{error}"
             );
+        }
+    }
+
+    #[test]
+    fn what_is_too_large_or_too_deep_is_refused() {
+        assert!(read_all("f", std::io::repeat(b' ')).unwrap_err().to_string().contains("larger than 64 MiB"));
+        let nested = |depth: usize| {
+            let spec = format!("{}1{}", r#"{"a": "#.repeat(depth), "}".repeat(depth));
+            let json = format!(
+                r#"{{"apiVersion": "v1", "kind": "A", "metadata": {{"name": "a"}}, "spec": {spec}}}"#
+            );
+            [format!("# YAML\n{json}"), json].map(|text| parse("f", text.as_bytes()).is_ok())
+        };
+        // With the stack of a main thread, where files are read.
+        let read = std::thread::Builder::new()
+            .stack_size(8 << 20)
+            .spawn(move || [60, 119, 200, 100_000].map(nested));
+        assert_eq!(read.unwrap().join().unwrap(), [[true; 2], [true; 2], [false; 2], [false; 2]]);
+        let laughs = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1));
+        assert!(parse("f", format!("{TWO}a0: &a0 x\n{}", String::from_iter(laughs)).as_bytes()).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_survives_any_way_of_saving(values in prop::collection::vec("(no|0644|~|\n|---| |#|: |é|\\PC){0,6}", 1..4), is_json: bool, is_windows: bool) {
+            let object = |text| json!({"apiVersion": "v1", "kind": "A", "metadata": {"name": "a"}, "text": text});
+            let wanted = Vec::from_iter(values.iter().map(object));
+            let save = |object: &Value| if is_json { format!("{object:#}\n") } else { format!("---\n{}", serde_saphyr::to_string(object).unwrap()) };
+            let text = String::from_iter(wanted.iter().map(save));
+            let utf16 = format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+            prop_assert_eq!(objects(if is_windows { utf16 } else { text.into_bytes() }), wanted);
+        }
+
+        #[test]
+        fn a_damaged_file_is_read_or_named_in_one_line(at in 0..TWO.len(), damage in prop::collection::vec(any::<u8>(), 0..4)) {
+            let mut bytes = TWO.as_bytes().to_vec();
+            bytes.splice(at..=at, damage);
+            if let Err(error) = parse("f", &bytes).map_err(|error| error.to_string()) {
+                prop_assert!(error.starts_with("f, line ") && !error.contains('\n'), "{error}");
+            }
         }
     }
 

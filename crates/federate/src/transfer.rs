@@ -45,7 +45,12 @@ pub struct Args {
 }
 
 pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
-    let options = Options { timeout: args.timeout, dry_run: args.dry_run, paused: args.paused, accept_changes: args.accept_changes };
+    let options = Options {
+        timeout: args.timeout,
+        dry_run: args.dry_run,
+        paused: args.paused,
+        accept_changes: args.accept_changes,
+    };
     let mut target = match &args.to_kubeconfig {
         Some(path) => Some(connect_target(path, args.to_context.as_deref()).await?),
         None => None,

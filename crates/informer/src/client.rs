@@ -11,8 +11,10 @@ use crate::{Error, Key, Resource};
 
 /// Above the 10 s that an admission webhook gets by default, so that its failure is heard.
 const DEADLINE: Duration = Duration::from_secs(15);
-/// Small enough that a page of large Secrets fits in memory.
+/// Objects in a page, unless they are large.
 const PAGE: u32 = 200;
+/// Two million objects of one kind, far beyond what etcd holds. A server that has more to say is making it up.
+const MOST_PAGES: usize = 10_000;
 
 /// A collection, or part of one.
 #[derive(Clone, Debug)]
@@ -243,9 +245,16 @@ impl Client {
 
     /// Visits a consistent list page by page, and returns its resource version.
     pub async fn visit(&self, query: &Query, mut each: impl FnMut(Value)) -> Result<u64, Error> {
-        let mut resume = None;
-        loop {
-            let mut page = self.send(Request::List { query, limit: PAGE, resume: resume.take() }).await?;
+        let (mut resume, mut limit) = (None, PAGE);
+        for _ in 0..MOST_PAGES {
+            let mut page = match self.send(Request::List { query, limit, resume: resume.clone() }).await {
+                Err(Error::TooLarge) if limit > 1 => {
+                    limit = limit.div_ceil(8);
+                    continue;
+                }
+                other => other?,
+            };
+            limit = (limit + 1).min(PAGE);
             match page.get_mut("items").map(Value::take) {
                 Some(Value::Array(items)) => items.into_iter().for_each(&mut each),
                 Some(Value::Null) => {}
@@ -256,6 +265,7 @@ impl Client {
                 _ => return crate::version_of(&page),
             }
         }
+        Err(Error::Malformed)
     }
 
     /// Reads a whole collection into memory.
@@ -263,6 +273,19 @@ impl Client {
         let mut items = Vec::new();
         self.visit(query, |item| items.push(item)).await?;
         Ok(items)
+    }
+
+    /// The same for a kind that may not be served, and then has no objects.
+    pub async fn list_served(&self, query: &Query) -> Result<Vec<Value>, Error> {
+        match self.list(query).await {
+            Err(error) if error.code() == Some(404) => Ok(Vec::new()),
+            other => other,
+        }
+    }
+
+    /// The metadata of a collection's first object, as a list.
+    pub async fn peek(&self, query: Query) -> Result<Value, Error> {
+        self.send(Request::List { query: &query.metadata(), limit: 1, resume: None }).await
     }
 
     /// The UID of `kube-system`, which identifies a cluster.
@@ -278,7 +301,7 @@ mod tests {
 
     use super::*;
 
-    /// Answers its first request with a 429, and notes when each came.
+    /// Answers its first request with a 429 and the rest with a page that has a next, and notes when each came.
     #[derive(Default)]
     struct Busy(Mutex<Vec<Instant>>);
 
@@ -286,13 +309,20 @@ mod tests {
         fn send<'a>(&'a self, _: Request<'a>) -> BoxFuture<'a, Result<Value, Error>> {
             let mut arrivals = self.0.lock();
             arrivals.push(Instant::now());
+            let page = serde_json::json!({"metadata": {"continue": "more"}});
             let refusal = Error::refusal(StatusCode::TOO_MANY_REQUESTS, b"Too many requests", Some(20));
-            Box::pin(std::future::ready(if arrivals.len() == 1 { Err(refusal) } else { Ok(Value::Null) }))
+            Box::pin(std::future::ready(if arrivals.len() == 1 { Err(refusal) } else { Ok(page) }))
         }
 
         fn watch<'a>(&'a self, _: &'a Query, _: u64, _: u32) -> BoxFuture<'a, Result<WatchStream, Error>> {
             Box::pin(std::future::pending())
         }
+    }
+
+    #[tokio::test]
+    async fn a_list_with_no_last_page_is_given_up_on() {
+        let client = Client::new(Arc::new(Busy(Mutex::new(vec![Instant::now()]))));
+        assert!(matches!(client.list(&Query::all(&Resource::NODE)).await, Err(Error::Malformed)));
     }
 
     #[tokio::test(start_paused = true)]

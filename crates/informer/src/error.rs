@@ -24,6 +24,9 @@ pub enum Error {
     /// The answer was not what an API server sends.
     #[error("the answer is not a Kubernetes API server's")]
     Malformed,
+    /// The answer was given up on for its size.
+    #[error("the answer is larger than any object can be")]
+    TooLarge,
 }
 
 impl Error {

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering},
+    atomic::{AtomicU64, AtomicUsize, Ordering},
 };
 
 use dashmap::DashMap;
@@ -28,6 +28,18 @@ type Watches<T> = Vec<(Arc<Watch<T>>, watch::Sender<Demand>)>;
 pub(crate) struct Shared<T> {
     pub timing: Timing,
     pub listener: Box<Listener<T>>,
+    size: AtomicUsize,
+}
+
+impl<T> Shared<T> {
+    /// How many periods pass between two looks at a healthy member. In a large fleet, these are most of the work at rest.
+    pub fn pace(&self) -> u32 {
+        match self.size.load(Ordering::Relaxed) {
+            ..400 => 1,
+            400..800 => 2,
+            _ => 3,
+        }
+    }
 }
 
 struct Running<T> {
@@ -48,7 +60,7 @@ impl<T: Send + Sync + 'static> Fleet<T> {
     /// it may read the fleet. It must not block.
     pub fn new(timing: Timing, listener: impl Fn(&Arc<str>, Event<'_, T>) + Send + Sync + 'static) -> Self {
         Self {
-            shared: Arc::new(Shared { timing, listener: Box::new(listener) }),
+            shared: Arc::new(Shared { timing, listener: Box::new(listener), size: AtomicUsize::new(0) }),
             watches: Mutex::default(),
             members: DashMap::new(),
             revision: AtomicU64::new(0),
@@ -102,7 +114,7 @@ impl<T: Send + Sync + 'static> Fleet<T> {
             }
         });
         self.members.insert(name.clone(), Running { member, _task: AbortOnDropHandle::new(task) });
-        self.revision.fetch_add(1, Ordering::SeqCst);
+        self.note_change();
         drop((watches, listed));
         (self.shared.listener)(&name, Event::Health);
     }
@@ -111,9 +123,14 @@ impl<T: Send + Sync + 'static> Fleet<T> {
     pub fn remove(&self, name: &str) {
         if let Some((name, running)) = self.members.remove(name) {
             drop(running);
-            self.revision.fetch_add(1, Ordering::SeqCst);
+            self.note_change();
             (self.shared.listener)(&name, Event::Health);
         }
+    }
+
+    fn note_change(&self) {
+        self.shared.size.store(self.members.len(), Ordering::Relaxed);
+        self.revision.fetch_add(1, Ordering::SeqCst);
     }
 
     /// A number that grows whenever a member is added, replaced or removed.
@@ -131,5 +148,45 @@ impl<T: Send + Sync + 'static> Fleet<T> {
         let mut members: Vec<_> = self.members.iter().map(|running| running.member.clone()).collect();
         members.sort_unstable_by(|a, b| a.name().cmp(b.name()));
         members
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::{Weak, mpsc},
+        time::Duration,
+    };
+
+    use super::*;
+    use crate::Reason;
+
+    #[tokio::test]
+    async fn members_are_added_while_the_fleet_is_checked() {
+        fn check(fleet: &Fleet<()>) {
+            fleet.watch([(Arc::new(Watch::new(&Resource::NODE, |_, _| Some(()))), true)]);
+            assert!(
+                fleet.members().iter().flat_map(|member| member.stores()).all(|store| !store.is_synced())
+            );
+        }
+        let fleet = Arc::new_cyclic(|fleet: &Weak<Fleet<()>>| {
+            let fleet = fleet.clone();
+            Fleet::new(Timing::default(), move |_, _| check(&fleet.upgrade().unwrap()))
+        });
+        // Threads, since a deadlocked task would hang the runtime and its timeouts.
+        let (done, finished) = mpsc::channel();
+        for thread in 0..2 {
+            let (fleet, done, runtime) = (fleet.clone(), done.clone(), tokio::runtime::Handle::current());
+            std::thread::spawn(move || {
+                let _entered = runtime.enter();
+                for n in 0..100 {
+                    let fault = Fault { reason: Reason::CredentialInvalid, message: String::new() };
+                    fleet.connect(&format!("m{thread}-{n}"), Err(fault), None, Health::default());
+                }
+                done.send(()).unwrap();
+            });
+        }
+        (0..2).for_each(|_| finished.recv_timeout(Duration::from_secs(60)).expect("deadlocked"));
+        assert_eq!(fleet.members().len(), 200);
     }
 }

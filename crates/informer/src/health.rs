@@ -9,6 +9,9 @@ use tokio::time::Instant;
 
 use crate::{Client, Error, Query, Request, Resource};
 
+/// Each zone gives every Service a DNS name, and no region has this many.
+const MOST_ZONES: usize = 64;
+
 /// How patient to be with members.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -121,7 +124,7 @@ impl Topology {
         let version = client.send(Request::Path("/version")).await?;
         Ok(Self {
             version: version["gitVersion"].as_str().map(|text| text.chars().take(63).collect()),
-            zones: zones.into_iter().collect(),
+            zones: zones.into_iter().take(MOST_ZONES).collect(),
             region: regions.into_iter().rev().max_by_key(|(_, nodes)| *nodes).map(|(region, _)| region),
         })
     }

@@ -17,15 +17,18 @@ use kube::{
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::{Client, Error, Key, Query, Request, Resource, Transport, Verb, WatchStream};
+use crate::{Client, Error, Key, Query, Request, Resource, Transport, Verb, WatchStream, nesting};
 
-/// An API server stores at most 3 MiB of an object, which JSON's escapes can make six times as long.
-const LARGEST_OBJECT: usize = 20 << 20;
-/// A page of the largest Secrets, with room to spare.
-const LARGEST_PAGE: usize = 400 << 20;
+/// An API server stores at most 3 MiB of an object, which JSON's escapes can make six times as long. A list asks
+/// for smaller pages until they fit.
+const LARGEST_ANSWER: usize = 20 << 20;
+
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 struct Http(kube::Client);
+
+/// A body as it arrives.
+type Pieces = stream::BoxStream<'static, Result<Vec<u8>, Error>>;
 
 impl Client {
     /// A client for a real API server. It connects on first use, but runs an exec plugin now.
@@ -44,34 +47,40 @@ impl Client {
 
 impl Http {
     /// Sends a request, and returns the body of a successful answer.
-    async fn open(&self, request: Encoded) -> Result<Body, Error> {
+    async fn open(&self, request: Encoded) -> Result<Pieces, Error> {
         let request = request.map_err(kube::Error::BuildRequest)?;
+        nesting::check_text(request.body())?;
         let (head, body) = self.0.send(request.map(Body::from)).await?.into_parts();
+        let body = body.into_data_stream().map(|piece| Ok(piece?.into())).boxed();
         if head.status.is_success() {
             return Ok(body);
         }
         let retry_after =
             head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(Error::refusal(head.status, &collect(body, LARGEST_OBJECT).await?, retry_after))
+        Err(Error::refusal(head.status, &collect(body).await?, retry_after))
     }
 }
 
 /// Adds the next piece of a body to `buffer`. Returns false at its end.
-async fn read_more(body: &mut Body, buffer: &mut Vec<u8>, most: usize) -> Result<bool, Error> {
-    let Some(frame) = body.frame().await else { return Ok(false) };
-    buffer.extend_from_slice(&frame?.into_data().unwrap_or_default());
-    if buffer.len() > most { Err(Error::Malformed) } else { Ok(true) }
+async fn read_more(body: &mut Pieces, buffer: &mut Vec<u8>) -> Result<bool, Error> {
+    let Some(piece) = body.next().await.transpose()? else { return Ok(false) };
+    if buffer.is_empty() {
+        *buffer = piece
+    } else {
+        buffer.extend(piece)
+    }
+    if buffer.len() > LARGEST_ANSWER { Err(Error::TooLarge) } else { Ok(true) }
 }
 
-async fn collect(mut body: Body, most: usize) -> Result<Vec<u8>, Error> {
+async fn collect(mut body: Pieces) -> Result<Vec<u8>, Error> {
     let mut buffer = Vec::new();
-    while read_more(&mut body, &mut buffer, most).await? {}
+    while read_more(&mut body, &mut buffer).await? {}
     Ok(buffer)
 }
 
 /// A last line that has no end is dropped. An idle stream holds no buffer, since a fleet has thousands.
-fn lines(body: Body) -> WatchStream {
-    let next = async |(mut body, mut buffer): (Body, Vec<u8>)| {
+fn lines(body: Pieces) -> WatchStream {
+    let next = async |(mut body, mut buffer): (Pieces, Vec<u8>)| {
         let mut searched = 0;
         loop {
             if let Some(end) = buffer[searched..].iter().position(|byte| *byte == b'\n') {
@@ -79,7 +88,7 @@ fn lines(body: Body) -> WatchStream {
                 return Ok(Some((buffer, (body, rest))));
             }
             searched = buffer.len();
-            if !read_more(&mut body, &mut buffer, LARGEST_OBJECT).await? {
+            if !read_more(&mut body, &mut buffer).await? {
                 return Ok(None);
             }
         }
@@ -90,9 +99,8 @@ fn lines(body: Body) -> WatchStream {
 impl Transport for Http {
     fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Value, Error>> {
         async move {
-            let most = if matches!(request, Request::List { .. }) { LARGEST_PAGE } else { LARGEST_OBJECT };
-            let bytes = collect(self.open(encode(request)).await?, most).await?;
-            serde_json::from_slice(&bytes).map_err(|_| Error::Malformed)
+            let bytes = collect(self.open(encode(request)).await?).await?;
+            nesting::parse(&bytes)
         }
         .boxed()
     }
@@ -200,5 +208,32 @@ fn encode_verb(key: &Key, verb: Verb<'_>, dry_run: bool) -> Encoded {
                 &DeleteParams { dry_run, ..DeleteParams::background().preconditions(preconditions) },
             )
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::TryStreamExt;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn lines_do_not_depend_on_how_a_body_is_cut_up(pieces in prop::collection::vec("[ab\n]{0,6}", 0..8)) {
+            let whole = pieces.concat();
+            let wanted = Vec::from_iter(whole.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(Vec::from));
+            let read = lines(stream::iter(pieces).map(|piece| Ok(Vec::from(piece))).boxed()).try_collect::<Vec<_>>();
+            prop_assert_eq!(read.now_or_never().unwrap().unwrap(), wanted);
+        }
+    }
+
+    #[test]
+    fn an_endless_answer_is_given_up_on() {
+        let endless = || stream::repeat(Ok(vec![b' '; 1 << 20])).boxed();
+        assert!(matches!(collect(endless()).now_or_never(), Some(Err(Error::TooLarge))));
+        assert!(matches!(lines(endless()).next().now_or_never(), Some(Some(Err(Error::TooLarge)))));
     }
 }

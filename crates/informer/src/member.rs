@@ -160,6 +160,7 @@ impl<T> Member<T> {
             match link.probe(&client, verified.take()).await {
                 Ok(claim) => {
                     verified = claim;
+                    ticks.reset_at(sent + shared.timing.probe_period() * shared.pace());
                     // A member is first called ready together with its place, which policies select by.
                     let first = self.with_health(|health| health.topology.version.is_none() && !health.ready);
                     let topology =
@@ -218,7 +219,7 @@ impl<T> Member<T> {
             {
                 self.update_health(shared, |health| health.locate(topology));
             }
-            sleep(TOPOLOGY_PERIOD).await;
+            sleep(TOPOLOGY_PERIOD * shared.pace()).await;
         }
     }
 }

@@ -9,11 +9,11 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 use federate_deliverer::Backoff;
 use futures::StreamExt;
 use kube::core::Status;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Change, Client, Error, Key, Query, Request, Resource, Store, store::Entry};
+use crate::{Change, Client, Error, Key, Query, Resource, Store, nesting::parse, store::Entry};
 
 /// How long one watch lasts, which bounds how long a half-open connection goes unnoticed.
 const WATCH_SECONDS: u32 = 90;
@@ -42,10 +42,6 @@ struct Identity {
     namespace: String,
     name: String,
     resource_version: String,
-}
-
-fn parse<O: DeserializeOwned>(text: &[u8]) -> Result<Event<O>, Error> {
-    serde_json::from_slice(text).map_err(|_| Error::Malformed)
 }
 
 /// What to watch, and what to keep of each object.
@@ -111,8 +107,7 @@ impl<T> Watch<T> {
 
     /// Whether the cluster has anything that this would watch.
     pub(crate) async fn finds_any(&self, client: &Client) -> Result<bool, Error> {
-        let query = &self.query.clone().metadata();
-        let page = client.send(Request::List { query, limit: 1, resume: None }).await?;
+        let page = client.peek(self.query.clone()).await?;
         let has_more = page["metadata"]["continue"].as_str().is_some_and(|token| !token.is_empty());
         Ok(has_more || page["items"].as_array().is_some_and(|items| !items.is_empty()))
     }
@@ -204,7 +199,7 @@ impl<T> Watch<T> {
     fn absorb(&self, text: &[u8], store: &Store<T>, notify: &impl Fn(Change<'_, T>)) -> Result<u64, Error> {
         let Event { type_, object: Head { metadata } } = parse(text)?;
         if type_ == "ERROR" {
-            return Err(parse::<Status>(text)?.object.into());
+            return Err(parse::<Event<Status>>(text)?.object.into());
         }
         let version = metadata.resource_version.parse().map_err(|_| Error::Malformed)?;
         let key = self.resource().key(&metadata.namespace, &metadata.name);
@@ -213,7 +208,7 @@ impl<T> Watch<T> {
             _ if key.name.is_empty() => return Err(Error::Malformed),
             "DELETED" => None,
             "ADDED" | "MODIFIED" => match store.at_version(&key, version) {
-                None => (self.read)(&key, parse(text)?.object).map(Arc::new),
+                None => (self.read)(&key, parse::<Event<_>>(text)?.object).map(Arc::new),
                 echo => echo,
             },
             _ => return Err(Error::Malformed),
@@ -232,5 +227,31 @@ struct Desync<'a, T>(&'a Store<T>);
 impl<T> Drop for Desync<'_, T> {
     fn drop(&mut self) {
         self.0.desync(None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn only_a_well_formed_event_changes_the_store(
+            type_ in r#""ADDED"|"MODIFIED"|"BOOKMARK"|"ERROR"|"OTHER"|7"#,
+            name in r#""a"|""|null|\[\]"#,
+            version in r#""2"|"x"|"-1"|2"#,
+            is_cut in prop::bool::weighted(0.2),
+        ) {
+            let text = format!(r#"{{"type":{type_},"object":{{"metadata":{{"name":{name},"resourceVersion":{version}}}}}}}"#);
+            let (watch, store) = (Watch::new(&Resource::NODE, |_, _| Some(())), Store::new(&Resource::NODE));
+            let result = watch.absorb(&text.as_bytes()[..text.len() - usize::from(is_cut)], &store, &|_| {});
+            let is_change = [r#""ADDED""#, r#""MODIFIED""#].contains(&&*type_) && name == r#""a""# && version == r#""2""# && !is_cut;
+            prop_assert_eq!(store.len(), usize::from(is_change));
+            prop_assert!(result.is_ok() == is_change || type_ == r#""BOOKMARK""#);
+        }
     }
 }

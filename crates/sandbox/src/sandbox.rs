@@ -138,6 +138,15 @@ impl Sandbox {
         self.stop(&start::daemons_of(&self.layout, &self.state.hub)).await
     }
 
+    /// Kills etcd under every cluster, lets `meanwhile` work on its data directory, and starts it again. For tests.
+    #[doc(hidden)]
+    pub async fn crash_etcd(&self, meanwhile: impl FnOnce(&Path)) -> Result<()> {
+        let (_lock, state) = self.lock_running().await?;
+        Daemon::new(&self.layout, ETCD).kill().await?;
+        meanwhile(&self.layout.etcd_data());
+        start::etcd(self.commands(&state)).await
+    }
+
     /// Starts a member. The hub notices in its own time.
     pub async fn start_member(&self, name: &str) -> Result<()> {
         // A wrong name is the more useful complaint, if the sandbox is also down.

@@ -121,3 +121,17 @@ impl State {
         Ok(&self.members[self.position(name)?])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_state_opens_whole() {
+        let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../e2e/compatibility/1/sandbox");
+        let layout = Layout::new(&dir).unwrap();
+        let stored: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(layout.state()).unwrap()).unwrap();
+        assert_eq!(serde_json::json!(State::load(&layout).unwrap()), stored);
+    }
+}

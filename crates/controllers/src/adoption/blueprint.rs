@@ -11,6 +11,7 @@ use crate::{
     hub::PLACEMENT,
     kinds::{Kind, Secret},
     model::{Digest, Manifest, Shape, count, remove_at, text},
+    policy::overrides,
 };
 
 /// The schema's limit on a Placement's resources, on its overrides, and on an override's steps.
@@ -105,6 +106,9 @@ impl Blueprint {
                 return Err(format!(
                     "its data differs in {member}, and a Placement is no place for a secret"
                 ));
+            }
+            if overrides::rights(&self.key, &base) != overrides::rights(&self.key, version) {
+                return Err(format!("it grants other rights in {member}, which a Placement cannot override"));
             }
             if steps.len() > MOST {
                 return Err(format!("it differs in {member} in more than {MOST} fields"));

@@ -62,7 +62,7 @@ pub async fn gather(
         let known = on_hub.iter().find(|kind| kind.resource().is(own.resource().group, own.resource().kind));
         let kind = *known.unwrap_or(&own);
         kinds.insert(kind.resource(), (kind, known.is_some()));
-        let listed = crate::derived::list_served(client, &Query::within(kind.resource(), namespace)).await?;
+        let listed = client.list_served(&Query::within(kind.resource(), namespace)).await?;
         let with_key =
             |object: Value| kind.resource().key_of(&object).map(|key| (key.clone(), key.object(object)));
         objects.extend(listed.into_iter().filter_map(with_key));

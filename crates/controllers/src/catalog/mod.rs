@@ -19,11 +19,11 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    engine::Waker,
     hub::Shelf,
     kinds::{self, Discovered, Kind},
     model::{Copy, items, managed_by, text},
     view::View,
+    wake::Waker,
 };
 
 /// Built-in kinds change only when the hub is upgraded.

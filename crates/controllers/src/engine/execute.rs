@@ -1,20 +1,14 @@
 //! Carries out a plan: hands members' actions to their lanes, and writes to the hub.
 
-use std::time::Duration;
-
-use federate_api::{Tombstone, TombstoneSpec, keys, v1};
-use federate_informer::{Error, Key, Verb};
+use federate_api::keys;
+use federate_informer::{Error, Verb};
 use serde_json::json;
 
 use super::Engine;
 use crate::{
     hub::{Grave, status_patch},
-    model::Global,
-    plan::{Action, HubWrite, Notice, Plan, Report, Snapshot},
+    plan::{Action, Notice, Plan, Report, Snapshot},
 };
-
-/// How often a paused object looks whether its last write has ended.
-const DRAIN_POLL: Duration = Duration::from_millis(50);
 
 impl Engine {
     pub(super) async fn execute(&self, snapshot: &Snapshot, plan: Plan) -> Result<(), Error> {
@@ -33,7 +27,9 @@ impl Engine {
             self.waker.forget_edit(key);
         }
         let is_over = (plan.is_delivered || snapshot.object.is_none()) && is_current();
-        if let Some(since) = is_over.then(|| self.waker.take_change(key)).flatten().filter(|_| plan.is_delivered) {
+        if let Some(since) =
+            is_over.then(|| self.waker.take_change(key)).flatten().filter(|_| plan.is_delivered)
+        {
             self.metrics.time_propagation(since.elapsed());
         }
         if let Some(delay) = plan.recheck {
@@ -96,105 +92,5 @@ impl Engine {
             }
             other => other,
         }
-    }
-
-    /// Every write names the version that it was planned from, so a newer intent is never overwritten.
-    async fn store(
-        &self,
-        key: &Key,
-        version: &str,
-        grave: Option<&Grave>,
-        write: HubWrite,
-    ) -> Result<(), Error> {
-        match write {
-            HubWrite::Claim { finalizers, record } => {
-                let annotations = json!({keys::PLACEMENT: record.to_string(), keys::APPROVED: null});
-                let metadata =
-                    json!({"resourceVersion": version, "finalizers": finalizers, "annotations": annotations});
-                let old = self.view.hub.object(key);
-                self.write_object(key, Verb::Merge(&json!({"metadata": metadata}))).await?;
-                self.waker.wake(key);
-                self.waker.wake_neighbours(key, old.as_deref(), self.view.hub.object(key).as_deref());
-            }
-            HubWrite::Acknowledge(is_paused) => self.acknowledge(key, version, is_paused).await?,
-            HubWrite::Handshake(Global { first, address }) => {
-                let annotations = json!({v1::FIRST_CLUSTER: first, v1::GLOBAL_STATIC_IP: address});
-                self.write_object(
-                    key,
-                    Verb::Merge(
-                        &json!({"metadata": {"resourceVersion": version, "annotations": annotations}}),
-                    ),
-                )
-                .await?;
-                self.waker.wake(key);
-            }
-            HubWrite::Finalize { finalizers } => {
-                let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
-                self.view.hub.client.call(key, Verb::Merge(&patch)).await?;
-            }
-            HubWrite::Tombstone(spec) => self.store_tombstone(key, grave, spec).await?,
-        }
-        Ok(())
-    }
-
-    async fn acknowledge(&self, key: &Key, version: &str, is_paused: bool) -> Result<(), Error> {
-        let hub = &self.view.hub;
-        let awaits_dns = key.is_namespace()
-            && hub.object(key).is_some_and(|namespace| namespace.is_released)
-            && !self.view.routed.has_released(&key.name);
-        if is_paused && (hub.in_flight.has_any_for(key) || awaits_dns) {
-            self.waker.queue.deliver_after(key.clone(), DRAIN_POLL);
-            return Ok(());
-        }
-        let _pass = hub.admit(None, None).map_err(|why| Error::Unreachable(why.into()))?;
-        let annotations = json!({keys::PAUSE_ACKNOWLEDGED: is_paused.then_some("true")});
-        let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
-        hub.cache_of(key.resource)
-            .ok_or(Error::Malformed)?
-            .write(&hub.ungated, key, Verb::Merge(&patch))
-            .await?;
-        self.waker.wake(key);
-        Ok(())
-    }
-
-    pub(super) async fn write_object(&self, key: &Key, verb: Verb<'_>) -> Result<(), Error> {
-        self.view
-            .hub
-            .cache_of(key.resource)
-            .ok_or(Error::Malformed)?
-            .write(&self.view.hub.client, key, verb)
-            .await
-    }
-
-    async fn store_tombstone(
-        &self,
-        of: &Key,
-        old: Option<&Grave>,
-        new: Option<TombstoneSpec>,
-    ) -> Result<(), Error> {
-        let (key, client) = (Grave::key(of), &self.view.hub.client);
-        match (old, new) {
-            (None, None) => return Ok(()),
-            // The watch wakes the object once the Tombstone has left the cache.
-            (Some(old), None) => {
-                return client
-                    .call(&key, Verb::Delete { uid: &old.uid, version: Some(old.version) })
-                    .await
-                    .map(drop);
-            }
-            (Some(old), Some(spec)) => {
-                let mut patch =
-                    json!({"metadata": {"resourceVersion": old.version.to_string()}, "spec": spec});
-                patch["spec"]["awaitsUID"] = spec.awaits_uid.into();
-                self.view.hub.tombstones.write(client, &key, Verb::Merge(&patch)).await?;
-            }
-            (None, Some(spec)) => {
-                let mut tombstone = json!(Tombstone::new(&key.name, spec));
-                tombstone["metadata"]["labels"] = json!({keys::HUB_ONLY: "true"});
-                self.view.hub.tombstones.write(client, &key, Verb::Create(&tombstone)).await?;
-            }
-        }
-        self.waker.queue.deliver(of.clone());
-        Ok(())
     }
 }

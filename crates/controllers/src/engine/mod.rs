@@ -9,7 +9,8 @@ mod lane;
 mod observe;
 mod report;
 mod revise;
-mod wake;
+
+mod store;
 mod write;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -20,11 +21,11 @@ use futures::future::select_all;
 use lane::Lanes;
 pub use report::Reporter;
 use tokio::task::JoinSet;
-pub use wake::Waker;
+
 use write::Writer;
 pub use write::failure;
 
-use crate::{metrics::Metrics, plan, view::View};
+use crate::{metrics::Metrics, plan, view::View, wake::Waker};
 
 /// Reconciles that may wait for the hub at once.
 const WORKERS: usize = 16;

@@ -16,7 +16,7 @@ impl Engine {
         let mut snapshot = self.view.snapshot(key, kind, |member, key| self.lanes.of(member).look(key));
         if snapshot.object.as_ref().is_some_and(|o| o.deleted_at.is_some() && o.is_claimed() && !o.orphans())
         {
-            snapshot.namespace_allows_cascade = self.namespace_allows_cascade(key).await?;
+            snapshot.may_cascade = self.namespace_allows_cascade(key).await?;
         }
         let awaited = snapshot.tombstone.as_ref().and_then(|grave| grave.spec.awaits_uid.clone());
         if let Some(uid) = awaited.filter(|_| snapshot.object.as_ref().is_none_or(|o| o.deleted_at.is_some()))
@@ -25,7 +25,7 @@ impl Engine {
             if live["metadata"]["uid"] == uid && live["metadata"]["deletionTimestamp"].is_null() {
                 snapshot.tombstone = None;
             }
-            snapshot.namespace_allows_cascade =
+            snapshot.may_cascade =
                 self.namespace_allows_cascade(key).await? && self.is_still_defined(key).await?;
         }
         Ok(snapshot)

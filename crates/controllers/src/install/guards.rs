@@ -7,7 +7,10 @@ use federate_api::keys::{
 use federate_informer::{Key, Resource};
 use serde_json::{Value, json};
 
-use crate::model::items;
+use crate::{
+    kinds::{ClusterRole, Kind},
+    model::items,
+};
 
 const GROUP: &str = "admissionregistration.k8s.io";
 pub const POLICY: &Resource =
@@ -142,6 +145,23 @@ pub fn validating() -> Vec<(Key, Value)> {
         bound("hooks-cascade.federate.dev", [POLICY, BINDING], hooks_cascade, deny()),
     ]
     .concat()
+}
+
+/// Where the stock roles `edit` and `admin` get their rules from.
+pub fn stock_editor() -> Key {
+    ClusterRole.resource().key("", "system:aggregate-to-edit")
+}
+
+/// A patch that takes impersonation out of that role, unless it is out already. With it, a tenant would have the
+/// rights on the hub of any chart's ServiceAccount in their namespace, and admission cannot stop reads.
+pub fn without_impersonation(role: &Value) -> Option<Value> {
+    let mut rules = items(&role["rules"]).to_vec();
+    rules.retain(|rule| !items(&rule["verbs"]).contains(&"impersonate".into()));
+    // Each start of an API server would put the rule back.
+    let annotations = json!({"rbac.authorization.kubernetes.io/autoupdate": "false"});
+    let metadata =
+        json!({"resourceVersion": role["metadata"]["resourceVersion"], "annotations": annotations});
+    (rules.len() < items(&role["rules"]).len()).then(|| json!({"metadata": metadata, "rules": rules}))
 }
 
 /// The policies that are installed where the hub serves them.

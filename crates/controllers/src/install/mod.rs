@@ -8,7 +8,7 @@ use federate_api::{
     Cluster, InvalidName, Placement, Tombstone, check_name, cluster_placement_crd,
     keys::{HUB_ONLY, SYSTEM_NAMESPACE},
 };
-use federate_informer::{Client, Key, Query, Request, Resource, Verb};
+use federate_informer::{Client, Key, Query, Resource, Verb};
 use kube::CustomResourceExt;
 use rand::RngExt;
 use serde_json::{Value, json};
@@ -201,7 +201,7 @@ pub async fn has_any(
     hub: &Client,
     resource: &'static Resource,
 ) -> Result<Option<bool>, federate_informer::Error> {
-    match hub.send(Request::List { query: &Query::all(resource).metadata(), limit: 1, resume: None }).await {
+    match hub.peek(Query::all(resource)).await {
         Err(error) if error.code() == Some(404) => Ok(None),
         other => Ok(Some(!items(&other?["items"]).is_empty())),
     }
@@ -241,6 +241,13 @@ async fn install(
     {
         let key = CRD.key("", crd.metadata.name.as_deref().unwrap_or_default());
         objects.push((key, json!({"metadata": metadata, "spec": crd.spec})));
+    }
+
+    let editor = guards::stock_editor();
+    if overwrites
+        && let Some(patch) = hub.get(&editor).await?.as_ref().and_then(guards::without_impersonation)
+    {
+        hub.call(&editor, Verb::Merge(&patch)).await?;
     }
 
     let mut made_guard = false;

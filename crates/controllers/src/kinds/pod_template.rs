@@ -2,20 +2,25 @@
 //!
 //! The hub accepts repeated keys in some lists, and real charts have them, but an apply does not.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use crate::model::{items, text};
 
 /// Where a workload has its pods' spec.
 pub const IN_WORKLOAD: &str = "/spec/template/spec";
+/// The bytes that writing references out may read and add in one pod. Chained ones can double a value at each step.
+const BUDGET: usize = 2 << 20;
 
 /// Removes repeated keys from the pod spec at `pointer`, keeping what the kubelet would have made of them.
 pub fn deduplicate(object: &mut Value, pointer: &str) {
     let Some(pod) = object.pointer_mut(pointer) else { return };
+    let mut budget = BUDGET;
     for field in ["containers", "initContainers"] {
         for container in list(pod, field).into_iter().flatten() {
             if let Some(env) = list(container, "env") {
-                keep_last_variable(env);
+                keep_last_variable(env, &mut budget);
             }
             if let Some(ports) = list(container, "ports") {
                 merge(ports, &["containerPort", "protocol"], fill_in);
@@ -26,8 +31,9 @@ pub fn deduplicate(object: &mut Value, pointer: &str) {
         merge(secrets, &["name"], fill_in);
     }
     if let Some(aliases) = list(pod, "hostAliases") {
-        merge(aliases, &["ip"], |kept, repeat| {
-            kept["hostnames"] = [items(&kept["hostnames"]), items(&repeat["hostnames"])].concat().into();
+        merge(aliases, &["ip"], |kept, repeat| match list(kept, "hostnames") {
+            Some(names) => names.extend_from_slice(items(&repeat["hostnames"])),
+            None => fill_in(kept, repeat),
         });
     }
 }
@@ -38,8 +44,11 @@ fn list<'a>(object: &'a mut Value, field: &str) -> Option<&'a mut Vec<Value>> {
 
 /// Folds each element into the first with the same keys.
 fn merge(list: &mut Vec<Value>, keys: &[&str], fold: impl Fn(&mut Value, Value)) {
+    let mut firsts = HashMap::new();
     for element in std::mem::take(list) {
-        match list.iter_mut().find(|kept| keys.iter().all(|key| kept[key] == element[key])) {
+        let identity = Vec::from_iter(keys.iter().map(|key| element[key].clone()));
+        let first = *firsts.entry(identity).or_insert(list.len());
+        match list.get_mut(first) {
             Some(kept) => fold(kept, element),
             None => list.push(element),
         }
@@ -55,34 +64,32 @@ fn fill_in(kept: &mut Value, repeat: Value) {
 }
 
 /// The last definition wins. Until it is made, `$(NAME)` means the earlier one, so that is written out.
-fn keep_last_variable(env: &mut Vec<Value>) {
-    /// Chained references can double a value at each step; beyond what a process can be given, they stay.
-    const LONGEST: usize = 128 * 1024;
-    let mut index = 0;
-    while index < env.len() {
-        let Some(distance) = env[index + 1..].iter().position(|later| later["name"] == env[index]["name"])
-        else {
-            index += 1;
-            continue;
-        };
-        let shadowed = env.remove(index);
-        if !shadowed["valueFrom"].is_null() {
-            continue;
-        }
+fn keep_last_variable(env: &mut Vec<Value>, budget: &mut usize) {
+    let (mut later, mut successors) = (HashMap::new(), vec![None; env.len()]);
+    for (index, variable) in env.iter().enumerate().rev() {
+        successors[index] = later.insert(text(&variable["name"]), index);
+    }
+    for (index, successor) in successors.iter().enumerate() {
+        let Some(successor) = successor.filter(|_| env[index]["valueFrom"].is_null()) else { continue };
+        let shadowed = env[index].take();
         let (reference, earlier) = (format!("$({})", text(&shadowed["name"])), text(&shadowed["value"]));
-        for variable in &mut env[index..=index + distance] {
-            if let Some(Value::String(value)) = variable.get_mut("value")
-                && value.matches(&reference).count() * earlier.len() <= LONGEST
-            {
+        for variable in &mut env[index + 1..=successor] {
+            let value = text(&variable["value"]);
+            *budget =
+                budget.saturating_sub(1 + value.len() + value.matches(&reference).count() * earlier.len());
+            match variable.get_mut("value") {
+                _ if *budget == 0 => break,
                 // `$$` escapes a reference.
-                *value = value
-                    .split("$$")
-                    .map(|part| part.replace(&reference, earlier))
-                    .collect::<Vec<_>>()
-                    .join("$$");
+                Some(Value::String(value)) => {
+                    *value = Vec::from_iter(value.split("$$").map(|part| part.replace(&reference, earlier)))
+                        .join("$$")
+                }
+                _ => {}
             }
         }
     }
+    let mut is_last = successors.iter().map(Option::is_none);
+    env.retain(|_| is_last.next() == Some(true));
 }
 
 #[cfg(test)]
@@ -90,6 +97,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn references_cannot_blow_a_template_up() {
+        let users = (0..20_000).map(|index| json!({"name": format!("V{index}"), "value": "$(A)"}));
+        let first = json!({"name": "A", "value": "x".repeat(128 << 10)});
+        let env = Value::from_iter([first].into_iter().chain(users).chain([json!({"name": "A"})]));
+        let mut pod = json!({"containers": [{"env": env}], "hostAliases": [1, 2]});
+        deduplicate(&mut pod, "");
+        assert_eq!(items(&pod["containers"][0]["env"]).len(), 20_001);
+        assert!(pod.to_string().len() < 2 * BUDGET);
+    }
 
     #[test]
     fn repeats_are_resolved_as_the_kubelet_would() {

@@ -55,9 +55,10 @@ impl Kind for Secret {
             return message.to_owned();
         }
         let causes = status.details.iter().flat_map(|details| &details.causes).take(5);
-        let fields: String = causes.map(|cause| format!(", {} at {}", cause.reason, cause.field)).collect();
+        let fields: String =
+            causes.map(|cause| format!(", {:.40} at {:.100}", cause.reason, cause.field)).collect();
         format!(
-            "{} {}{fields} (the message is withheld, since it may quote the Secret)",
+            "{} {:.40}{fields} (the message is withheld, since it may quote the Secret)",
             status.code, status.reason
         )
     }

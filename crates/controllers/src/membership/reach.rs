@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use federate_api::{Cluster, keys::TAKEN_OVER_AT};
 use federate_informer::{Claim, Client, Link, Reason, credential};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use serde_json::Value;
 
@@ -25,7 +25,11 @@ pub struct Reached {
 impl Reached {
     /// Whether another hub has it, as it says now or as the controller last saw.
     pub fn is_taken_over(&self) -> bool {
-        let was = || self.cluster.condition(READY).is_some_and(|ready| ready.reason == format!("{:?}", Reason::TakenOver));
+        let was = || {
+            self.cluster
+                .condition(READY)
+                .is_some_and(|ready| ready.reason == format!("{:?}", Reason::TakenOver))
+        };
         self.client.as_ref().is_err_and(|why| why == TAKEN_OVER || was())
     }
 }
@@ -62,6 +66,5 @@ pub async fn reach_all(hub: &Client, identity: &Identity) -> Result<Vec<Reached>
         let secret = hub.get(&credential_key(&cluster.spec)).await.map_err(Error::Hub)?.unwrap_or_default();
         Ok(Reached { name: cluster.name_any(), client: reach(identity, &cluster, &secret).await, cluster })
     };
-    let tried: Vec<_> = stream::iter(clusters(hub).await?).map(try_one).buffered(WIDTH).collect().await;
-    tried.into_iter().collect()
+    stream::iter(clusters(hub).await?).map(try_one).buffered(WIDTH).try_collect().await
 }

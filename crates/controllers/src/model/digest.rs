@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Map, Value};
 
 /// A hash of content. It is cryptographic because tenants choose the content.
@@ -18,11 +18,9 @@ impl Digest {
     pub fn of(value: &Value) -> Self {
         let mut bytes = Vec::with_capacity(1024);
         encode(value, &mut bytes);
-        let mut context = Context::new(&SHA256);
-        context.update(&bytes);
-        let mut digest = [0; 16];
-        digest.copy_from_slice(&context.finish().as_ref()[..16]);
-        Self(digest)
+        let mut head = [0; 16];
+        head.copy_from_slice(&digest(&SHA256, &bytes).as_ref()[..16]);
+        Self(head)
     }
 
     /// Hashes an object, and its pod template apart, in one pass.

@@ -3,6 +3,8 @@
 mod copy;
 mod digest;
 mod exposure;
+#[cfg(test)]
+mod garbage;
 mod manifest;
 mod object;
 mod revision;

@@ -35,8 +35,7 @@ pub fn keep_tombstone(snapshot: &Snapshot, object: &HubObject, record: &Record) 
 /// Makes an ordinary Tombstone of one whose hook is gone.
 pub fn fall_due(snapshot: &Snapshot, awaiting: &TombstoneSpec) -> Plan {
     let is_orphaned = snapshot.object.as_ref().is_some_and(|object| object.orphans());
-    let action =
-        if snapshot.namespace_allows_cascade && !is_orphaned { Removal::Delete } else { Removal::Release };
+    let action = if snapshot.may_cascade && !is_orphaned { Removal::Delete } else { Removal::Release };
     let mut due =
         remove::owe(snapshot, action, snapshot.members.iter().filter(|m| remove::is_owed(awaiting, m)));
     let is_unknown = |name: &str| !snapshot.rules.sites.contains_key(name);

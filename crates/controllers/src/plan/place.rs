@@ -183,10 +183,15 @@ fn needed_by_contents(snapshot: &Snapshot, old: Option<&Record>) -> Option<Names
     let records = snapshot.neighbours.iter().filter_map(|object| object.record());
     let records = records.filter(|record| record.policy.is_some() || !snapshot.key.is_namespace());
     let records: Vec<_> = records.chain(old.filter(|old| old.mode == Mode::None)).collect();
-    let listed = records.iter().flat_map(|record| record.members.iter().flatten());
-    let unlisted =
-        snapshot.rules.sites.keys().filter(|name| records.iter().any(|record| record.includes(name)));
-    Some(listed.chain(unlisted).cloned().collect()).filter(|names: &Names| !names.is_empty())
+    // The contents' records are their authors' to forge, so only real members are taken from those.
+    let earlier =
+        old.filter(|old| old.mode == Mode::None).into_iter().flat_map(|old| old.members.iter().flatten());
+    let needed = snapshot.rules.sites.keys().filter(|name| {
+        records.iter().any(|record| {
+            record.includes(name) || record.members.as_ref().is_some_and(|members| members.contains(*name))
+        })
+    });
+    Some(earlier.chain(needed).cloned().collect()).filter(|names: &Names| !names.is_empty())
 }
 
 /// Members that have left the recorded placement, until their copies are known to be gone.

@@ -69,11 +69,7 @@ fn intent(snapshot: &Snapshot, object: &HubObject) -> Removal {
         true => snapshot.guarded_since.is_some_and(|since| Some(since) < object.deleted_at),
         false => object.remembers_orphan,
     };
-    if guarded && !object.orphans() && snapshot.namespace_allows_cascade {
-        Removal::Delete
-    } else {
-        Removal::Release
-    }
+    if guarded && !object.orphans() && snapshot.may_cascade { Removal::Delete } else { Removal::Release }
 }
 
 /// A member that never had the object does not hold up its deletion.

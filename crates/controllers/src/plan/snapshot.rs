@@ -39,7 +39,7 @@ pub struct Snapshot {
     pub revisions: Vec<(Key, Arc<StoredRevision>)>,
     pub tombstone: Option<Arc<Grave>>,
     /// For a deleted object: a live read showed that it is not being orphaned with its Namespace or CRD.
-    pub namespace_allows_cascade: bool,
+    pub may_cascade: bool,
     /// Since when the hub has kept the garbage collector from stripping `orphan`.
     pub guarded_since: Option<Timestamp>,
     /// Those that could hold it, sorted by name.

@@ -56,7 +56,14 @@ pub fn of(
         };
         let site = overrides::Member { name, labels };
         let rules = overrides::matching(policy, key, object, site);
+        let granted =
+            overrides::rights(key, &copy).filter(|_| policy.key().is_some_and(|key| key.parent().is_some()));
         copy = overrides::apply(copy, rules, site).map_err(Problem::overridden)?;
+        if granted.is_some() && granted != overrides::rights(key, &copy) {
+            return Err(Problem::overridden(
+                "only a ClusterPlacement may override what a role or binding grants",
+            ));
+        }
         let own = count(&copy["spec"]["replicas"]).filter(|_| snapshot.kind.has_replicas());
         if own != replicas && (own.is_none() || record.mode == Mode::Divided) {
             return Err(Problem::overridden(

@@ -2,7 +2,7 @@
 
 use federate_api::{
     Labels, Names, Override, Record,
-    keys::{CLOUD_PROVIDER, MANAGED_BY, REGION},
+    keys::{CLOUD_PROVIDER, PREFIX, REGION},
 };
 use federate_informer::Key;
 use serde_json::{Value, json};
@@ -13,6 +13,8 @@ use crate::model::HubObject;
 /// A `copy` can double an object at every step. These are beyond what an API server would take.
 const MOST_BYTES: usize = 3 << 20;
 const DEEPEST: usize = 100;
+/// Each makes the whole object be measured again.
+const MOST_COPIES: usize = 64;
 
 /// A member, as overrides see it.
 #[derive(Clone, Copy)]
@@ -57,15 +59,21 @@ pub fn apply<'a>(
         object["metadata"]["annotations"] = json!({});
     }
     let identity = identity(&object);
+    let mut copies = 0;
     for (index, rule) in rules {
-        apply_one(&mut object, rule, member)
+        apply_one(&mut object, rule, member, &mut copies)
             .and_then(|()| check(&object, &identity))
             .map_err(|why| format!("override {} {why}", index + 1))?;
     }
     Ok(object)
 }
 
-fn apply_one(object: &mut Value, rule: &Override, member: Member<'_>) -> Result<(), String> {
+fn apply_one(
+    object: &mut Value,
+    rule: &Override,
+    member: Member<'_>,
+    copies: &mut usize,
+) -> Result<(), String> {
     if let Some(patch) = &rule.merge_patch {
         json_patch::merge(object, &expand(patch.clone(), member)?);
     }
@@ -81,11 +89,22 @@ fn apply_one(object: &mut Value, rule: &Override, member: Member<'_>) -> Result<
         let operation =
             serde_json::from_value(operation).map_err(|_| fails("it is no JSON patch operation"))?;
         json_patch::patch(object, &[operation]).map_err(|error| fails(&error.kind.to_string()))?;
-        if size(object, 0).is_none_or(|bytes| bytes > MOST_BYTES) {
-            return Err(fails("the object grows too large or too deep"));
+        *copies += usize::from(step.from.is_some());
+        if step.from.is_some() && (*copies > MOST_COPIES || !fits(object)) {
+            return Err(fails(&format!(
+                "the object grows too large or too deep, or has had {MOST_COPIES} copies and moves"
+            )));
         }
     }
-    Ok(())
+    if fits(object) {
+        Ok(())
+    } else {
+        Err(format!("makes the object larger than 3 MiB, or nested deeper than {DEEPEST} levels"))
+    }
+}
+
+fn fits(object: &Value) -> bool {
+    size(object, 0).is_some_and(|bytes| bytes <= MOST_BYTES)
 }
 
 /// Roughly the bytes of a value; `None` if it is nested too deep.
@@ -102,17 +121,25 @@ fn size(value: &Value, depth: usize) -> Option<usize> {
     }
 }
 
+/// What an RBAC object grants. The hub checks that its author has those rights, and cannot check an override's.
+pub fn rights(key: &Key, object: &Value) -> Option<Value> {
+    let is_rbac = key.resource.group == "rbac.authorization.k8s.io";
+    is_rbac.then(|| json!([object["rules"], object["roleRef"], object["subjects"]]))
+}
+
 /// All that an override must leave as it is.
 fn identity(object: &Value) -> Value {
     let mut metadata = object["metadata"].as_object().cloned().unwrap_or_default();
     metadata.retain(|field, _| field != "labels" && field != "annotations");
-    json!([object["apiVersion"], object["kind"], metadata, object["metadata"]["labels"][MANAGED_BY]])
+    let mut labels = object["metadata"]["labels"].as_object().cloned().unwrap_or_default();
+    labels.retain(|label, _| label.starts_with(PREFIX));
+    json!([object["apiVersion"], object["kind"], metadata, labels])
 }
 
 fn check(object: &Value, original: &Value) -> Result<(), String> {
     if identity(object) != *original {
         return Err(format!(
-            "changes the kind, the label {MANAGED_BY}, or metadata other than labels and annotations"
+            "changes the kind, a {PREFIX} label, or metadata other than labels and annotations"
         ));
     }
     Ok(())
@@ -166,6 +193,9 @@ fn expand_text(mut text: &str, member: Member<'_>) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
+    use federate_api::keys::MANAGED_BY;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     fn try_on_eu(rule: Value) -> Result<Value, String> {
@@ -188,6 +218,18 @@ mod tests {
             );
         }
     }
+
+    proptest! {
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+            #[test]
+            fn escaped_text_comes_back_as_it_was(text in r"(\$|\$\{cluster\.|name|labels\.|\}|é){0,8}") {
+                let member = Member { name: "${cluster.name}", labels: &Labels::new() };
+                prop_assert_eq!(expand_text(&text.replace("${cluster.", "$${cluster."), member), Ok(text.clone()));
+                let has_variable = text.contains("${cluster.");
+    prop_assert!(expand_text(&text, member).is_ok() || has_variable);
+            }
+        }
 
     #[test]
     fn a_failure_says_why_without_quoting_values() {
@@ -219,6 +261,7 @@ mod tests {
     fn identity_is_out_of_reach() {
         for rule in [
             json!({"mergePatch": {"kind": "Secret"}}),
+            json!({"mergePatch": {"metadata": {"labels": {"federate.dev/shared-by": "prod"}}}}),
             json!({"mergePatch": {"metadata": {"namespace": "kube-system"}}}),
             json!({"mergePatch": {"metadata": {"ownerReferences": []}}}),
             json!({"mergePatch": {"metadata": "text"}}),

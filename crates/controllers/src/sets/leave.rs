@@ -9,7 +9,7 @@ use super::{
     service::EXPORT_CONDITIONS,
 };
 use crate::{
-    derived::{Failure, Mark, list_served},
+    derived::{Failure, Mark},
     hub::{definition_of, status_patch},
     kinds::{Kind, Service},
     model::{items, text},
@@ -27,7 +27,8 @@ pub async fn sweep(member: &Client, federation: &str) -> Result<(), Failure> {
         }
     }
     // An export that still said Ready would be wrong.
-    for export in list_served(member, &Query::all(SERVICE_EXPORT))
+    for export in member
+        .list_served(&Query::all(SERVICE_EXPORT))
         .await
         .map_err(Failure::of(&definition_of(SERVICE_EXPORT)))?
     {
@@ -50,7 +51,7 @@ pub async fn policies(hub: &Client) -> Result<Vec<Key>, Error> {
     let mut keys = Vec::new();
     for (_, resource) in POLICIES {
         let query = Query { labels: Some(IMPORTED_FOR.into()), ..Query::all(resource).metadata() };
-        keys.extend(list_served(hub, &query).await?.iter().filter_map(|policy| resource.key_of(policy)));
+        keys.extend(hub.list_served(&query).await?.iter().filter_map(|policy| resource.key_of(policy)));
     }
     Ok(keys)
 }

@@ -19,6 +19,7 @@ mod records;
 mod roll;
 mod service;
 mod share;
+mod status;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -39,7 +40,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{hub::Cache, view::View};
+use crate::{cache::Cache, view::View};
 
 /// Gathers changes, since a pass goes through every record.
 const BURST: Duration = Duration::from_millis(50);
@@ -127,7 +128,7 @@ pub async fn run(view: &Arc<View>, federation: &Arc<str>) -> Infallible {
                 let roll = roll::call(&context).await;
                 agent::staff(&context, &roll, &mut tasks);
                 keeper.pass(&context, &roll).await;
-                roll::report(&context, &roll).await;
+                status::report(&context, &roll).await;
             }
             sleep(BURST).await;
             let _ = timeout(PERIOD, changed.notified()).await;

@@ -20,9 +20,10 @@ use super::{
     share::{self, CLUSTER_INFO, Item, SERVICE, Skip, is_ours},
 };
 use crate::{
+    cache::Cache,
     cluster::Outage,
     derived::{Failure, Mark},
-    hub::{CLUSTER, Cache, definition_of, status_patch},
+    hub::{CLUSTER, definition_of, status_patch},
     model::{Digest, text},
     status::condition,
 };

@@ -29,7 +29,10 @@ fn config_map() -> Key {
 pub async fn keep_in_step(view: &View) -> Infallible {
     loop {
         tokio::time::sleep(PERIOD).await;
-        let ingresses = view.hub.cache_of(Ingress.resource()).map(|cache| cache.all()).unwrap_or_default();
+        let mut ingresses =
+            view.hub.cache_of(Ingress.resource()).map(|cache| cache.all()).unwrap_or_default();
+        // A paused object's record is whatever its author wrote.
+        ingresses.retain(|(_, ingress)| !ingress.is_halted());
         let global: Vec<_> = ingresses
             .iter()
             .filter_map(|(_, ingress)| Some((ingress.front.as_ref()?.global.as_ref()?, ingress.record()?)))
@@ -93,7 +96,7 @@ async fn align(view: &View, member: &Member<Copy>, shared: &str) -> Result<(), E
     // The ConfigMap is the member's controller's, and is never created.
     let Some(client) = member.client_for(&Resource::NAMESPACE.key("", "kube-system")) else { return Ok(()) };
     let Some(live) = client.get(&config_map()).await? else { return Ok(()) };
-    let provider_uid: String = Md5::digest(name).iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    let provider_uid = hex::encode(&Md5::digest(name)[..8]);
     if live["data"]["uid"] != uid || live["data"]["provider-uid"] != provider_uid {
         let patch = json!({"metadata": {"uid": live["metadata"]["uid"]}, "data": {"uid": uid, "provider-uid": provider_uid}});
         client.call(&config_map(), Verb::Merge(&patch)).await?;

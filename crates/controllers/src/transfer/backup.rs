@@ -252,7 +252,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig::with_cases(64))]
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
         #[test]
         fn any_text_reads_back_as_it_was(values in prop::collection::vec("(no|0644|~|1e3|\n|---| |\r|\t|#|: |<<|é|\\PC){0,6}", 1..8)) {
             let (directory, objects) = written(&values);

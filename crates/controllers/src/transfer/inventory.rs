@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use federate_api::keys::{MEMBERS_FINALIZER, MOVED_BY, ORPHAN_FINALIZER, SYSTEM_NAMESPACE};
-use federate_informer::{Client, Error, Key, Query, Request, Resource, version_of};
+use federate_informer::{Client, Error, Key, Query, Resource, check_whole, version_of};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
@@ -118,17 +118,14 @@ impl Item {
 impl Listing {
     /// Lists every kind as of one resource version, so that no object lacks its owner or its namespace.
     pub async fn read(hub: &Client) -> Result<Self, CommandError> {
-        let any = Query::all(&Resource::NAMESPACE).metadata();
-        let page = hub.send(Request::List { query: &any, limit: 1, resume: None }).await;
+        let page = hub.peek(Query::all(&Resource::NAMESPACE)).await;
         let as_of = Some(page.and_then(|page| version_of(&page)).map_err(CommandError::Hub)?);
         let kinds = served_kinds(hub).await?;
         let list = async |served: &Served| {
             let query = Query { as_of, ..Query::all(served.resource) };
             let objects = match hub.list(&query).await {
                 // An aggregated API has versions of its own, and a slow listing can outlast the history.
-                Err(Error::Refused(_)) => {
-                    crate::derived::list_served(hub, &Query::all(served.resource)).await
-                }
+                Err(Error::Refused(_)) => hub.list_served(&Query::all(served.resource)).await,
                 other => other,
             };
             let item = |object: Value| {
@@ -243,11 +240,16 @@ async fn served_kinds(hub: &Client) -> Result<Vec<Served>, CommandError> {
 impl Inventory {
     pub async fn read(hub: &Client) -> Result<Self, CommandError> {
         let identity = identity(hub).await?;
+        let items = Listing::read(hub).await?.into_items();
+        for Item { key, object, .. } in &items {
+            check_whole(object)
+                .map_err(|why| refused(format!("{key} cannot be carried, since {why}; delete it")))?;
+        }
         Ok(Self {
             federation: identity.federation.to_string(),
             hub_uid: identity.hub_uid,
             settings: install::stored_settings(hub).await.map_err(CommandError::Hub)?,
-            items: Listing::read(hub).await?.into_items(),
+            items,
         })
     }
 

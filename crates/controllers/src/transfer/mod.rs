@@ -48,8 +48,8 @@ pub struct Options {
     pub dry_run: bool,
     /// Leaves the target paused.
     pub paused: bool,
- /// Goes ahead although the target adds fields to objects, and so to their copies.
- pub accept_changes: bool,
+    /// Goes ahead although the target adds fields to objects, and so to their copies.
+    pub accept_changes: bool,
 }
 
 fn refused(why: impl Into<String>) -> Error {
@@ -178,7 +178,10 @@ async fn begin(
     let first = Inventory::read(source).await?;
     let members = reach_all(source, &identity(source).await?).await?;
     if let Some(member) = members.iter().find(|member| member.is_taken_over()) {
-        return Err(refused(format!("another hub has taken {} over, so this one is out of date; move that hub", member.name)));
+        return Err(refused(format!(
+            "another hub has taken {} over, so this one is out of date; move that hub",
+            member.name
+        )));
     }
     describe(&first, options.dry_run, progress)?;
     if options.dry_run {
@@ -332,4 +335,10 @@ pub async fn restore(
         "The federation is restored. `federate prune --dry-run` lists copies that are newer than the backup.",
     );
     Ok(())
+}
+
+/// The objects in a backup.
+#[cfg(test)]
+pub(crate) fn stored_objects(directory: &Path) -> Vec<(federate_informer::Key, serde_json::Value)> {
+    backup::read(directory).unwrap().inventory.items.into_iter().map(|item| (item.key, item.object)).collect()
 }

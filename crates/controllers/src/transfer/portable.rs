@@ -12,7 +12,8 @@ use super::inventory::Item;
 use crate::{
     hub::{CRD, TOMBSTONE},
     install::contains,
-    kinds::{self, Discovered}, model::{Manifest, items, remove, remove_at, text},
+    kinds::{self, Discovered},
+    model::{Manifest, items, remove, remove_at, text},
 };
 
 /// The target's UID for each of the source's.

@@ -39,8 +39,9 @@ pub struct Target<'a> {
     pub client: &'a Client,
     pub uid: String,
     pub progress: Progress<'a>,
- /// See [`Options::accept_changes`](super::Options).
- pub accepts_changes: bool, }
+    /// See [`Options::accept_changes`](super::Options).
+    pub accepts_changes: bool,
+}
 
 pub fn of_target(error: Error) -> Error {
     match error {
@@ -68,7 +69,12 @@ fn has_lost_policy(all: &[Item]) -> bool {
 
 impl<'a> Target<'a> {
     pub async fn open(client: &'a Client, progress: Progress<'a>) -> Result<Self, Error> {
-        Ok(Self { uid: client.cluster_uid().await.map_err(Error::Target)?, client, progress, accepts_changes: false })
+        Ok(Self {
+            uid: client.cluster_uid().await.map_err(Error::Target)?,
+            client,
+            progress,
+            accepts_changes: false,
+        })
     }
 
     async fn switch(&self) -> Result<Switch, Error> {

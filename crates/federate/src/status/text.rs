@@ -41,9 +41,13 @@ pub fn render(report: &Report, is_one_object: bool, shows_all: bool) -> String {
     lines.iter().map(clean).collect::<Vec<_>>().join("\n").trim_end().to_owned()
 }
 
+/// A longer cell sticks out.
+const WIDEST_COLUMN: usize = 200;
+
 fn table<const N: usize>(rows: &[[String; N]], lines: &mut Vec<String>) {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN)
+    });
     let pad = |row: &[String; N]| {
         String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")))
     };

@@ -34,7 +34,7 @@ fn only_a_proven_cascade_deletes() {
     assert_eq!(actions(&cascading()), ["Delete"; 3]);
     for doubtful in [
         deleted(&[keys::MEMBERS_FINALIZER, keys::ORPHAN_FINALIZER]),
-        Snapshot { namespace_allows_cascade: false, ..cascading() },
+        Snapshot { may_cascade: false, ..cascading() },
         Snapshot { guarded_since: None, ..cascading() },
         Snapshot { guarded_since: Some(at(99)), ..cascading() },
     ] {

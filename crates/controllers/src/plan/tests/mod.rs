@@ -69,7 +69,7 @@ fn new_workload(replicas: u32) -> Snapshot {
         neighbours: Vec::new(),
         revisions: Vec::new(),
         tombstone: None,
-        namespace_allows_cascade: true,
+        may_cascade: true,
         guarded_since: Some(at(0)),
         members: NAMES.map(member).into(),
     }

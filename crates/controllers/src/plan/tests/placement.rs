@@ -109,3 +109,63 @@ fn a_revision_is_observed_once_every_online_member_has_seen_it() {
     snapshot.now = at(110);
     assert_eq!(plan(&snapshot).report, None, "time alone changes no status");
 }
+
+#[test]
+fn a_member_that_sorts_first_joins_150_in_one_write_and_costs_them_nothing() {
+    let mut snapshot = new_workload(1);
+    snapshot.run(0, 1, 1);
+    let (serving, empty) = (snapshot.members[0].clone(), snapshot.members[1].clone());
+    snapshot.members =
+        (0..150).map(|n| MemberView { name: format!("m{n:03}").into(), ..serving.clone() }).collect();
+    snapshot.set_policy(json!({"replicas": {"mode": "Duplicated"}}));
+    assert_eq!(snapshot.claim().members.unwrap().len(), 150);
+
+    // Plans are pure, so these are the two states that a crash can leave.
+    snapshot.members.insert(0, empty);
+    assert!(matches!(plan(&snapshot).first, Some(HubWrite::Claim { .. })));
+    assert_eq!(actions(&snapshot), ["Hold"; 151]);
+    let record = snapshot.claim();
+    assert!(record.members.unwrap().len() == 151 && record.leaving.is_empty());
+    assert_eq!(actions(&snapshot)[0], "Apply 1");
+    assert_eq!(actions(&snapshot)[1..], ["Hold"; 150]);
+}
+
+#[test]
+fn a_global_ingress_starts_in_any_one_member_and_then_rests() {
+    for chosen in 0..3 {
+        let ingress = json!({"spec": {"ingressClassName": "gce"}});
+        let mut snapshot = new_workload(0).holding(&crate::kinds::Ingress, ingress);
+        snapshot.random = chosen;
+        let Some(HubWrite::Claim { finalizers, record }) = plan(&snapshot).first else { panic!("no claim") };
+        snapshot.edit(|object| (object.finalizers, object.record) = (finalizers, Some(Ok(*record))));
+        let Some(HubWrite::Handshake(global)) = plan(&snapshot).first else { panic!("no handshake") };
+        snapshot.edit(|object| object.front.as_mut().unwrap().global = Some(global));
+        assert_eq!(
+            actions(&snapshot),
+            [0, 1, 2].map(|member| if member == chosen { "Apply 0" } else { "Hold" })
+        );
+
+        snapshot.edit(|object| {
+            object.front.as_mut().unwrap().global.as_mut().unwrap().address = Some("shared".into())
+        });
+        assert_eq!(actions(&snapshot), ["Apply 0"; 3]);
+        for member in 0..3 {
+            snapshot.run(member, 0, 0);
+            snapshot.alter(member, |copy| copy.replicas = None);
+        }
+        assert_eq!(actions(&snapshot), ["Hold"; 3]);
+        let plan = plan(&snapshot);
+        assert_eq!((plan.first, plan.recheck, plan.notices), (None, None, vec![]));
+    }
+}
+
+#[test]
+fn a_restart_with_slow_lists_moves_nothing() {
+    let mut snapshot = running([1, 0, 5]);
+    for member in &mut snapshot.members[1..] {
+        (member.copy, member.last_known) = (Observed::Unsynced, None);
+        member.loading_for = Some(Duration::from_secs(600));
+    }
+    assert_eq!(snapshot.claim_move(), ([1, 0, 5], [0; 3]));
+    assert_eq!(actions(&snapshot), ["Hold"; 3]);
+}

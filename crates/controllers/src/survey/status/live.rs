@@ -161,9 +161,13 @@ impl Reader {
                 plan::name_some(&Vec::from_iter(names))
             ));
         }
-        let released = view.hub.objects().into_iter().filter(|(key, object)| object.is_released && inquiry.shows(key));
+        let released =
+            view.hub.objects().into_iter().filter(|(key, object)| object.is_released && inquiry.shows(key));
         let released = Vec::from_iter(released.map(|(key, _)| key.to_string()));
-        report.notes.extend((!released.is_empty()).then(|| format!("Released, and no longer propagated: {}.", plan::name_some(&released))));
+        report.notes.extend(
+            (!released.is_empty())
+                .then(|| format!("Released, and no longer propagated: {}.", plan::name_some(&released))),
+        );
         if let Some(key) = &inquiry.object {
             pods::fill(view, key, clusters, report).await;
         }
@@ -241,7 +245,7 @@ async fn rehearse(
         return Ok(Outcome::Failed(problem));
     }
     let mut answer = client.call(key, Verb::DryRun(&Verb::Apply(&object))).await?;
-    answer["metadata"]["resourceVersion"] = "1".into();
+    json_patch::merge(&mut answer, &serde_json::json!({"metadata": {"resourceVersion": "1"}}));
     let made = model::Copy::read(kind, answer, federation);
     Ok(made
         .map_or(Outcome::Overtaken, |made| Outcome::Altered { digest: made.digest, replicas: made.replicas }))

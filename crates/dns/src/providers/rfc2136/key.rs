@@ -74,3 +74,31 @@ fn tokens(text: &str) -> Option<Vec<&str>> {
     }
     Some(tokens)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    const WORDS: [&str; 11] =
+        ["key", "\"k\"", "{", "algorithm", "hmac-sha256", ";", "secret", "\"aHVudGVyMg==\"", ";", "}", ";"];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn comments_and_spacing_change_nothing(gaps in prop::collection::vec(r##" (\r\n|\t|#[é";]*\n|//[{]*\n|/\*[}"\n]*\*/){0,2}"##, 11)) {
+            let text = String::from_iter(WORDS.iter().zip(&gaps).flat_map(|(word, gap)| [word, gap.as_str()]));
+            prop_assert_eq!(TsigKey::parse(&text).unwrap().0.key().to_vec(), b"hunter2");
+        }
+
+        #[test]
+        fn a_damaged_file_never_shows_its_secret(at in 0..11usize, damage in r##"["#;{}é/*]{0,3}"##) {
+            let mut words = WORDS;
+            words[at] = &damage;
+            let shown = format!("{:?}", TsigKey::parse(&words.join(" ")));
+            prop_assert!(!shown.contains("aHVudGVy"));
+        }
+    }
+}

@@ -1,186 +1,21 @@
-//! The whole federation as the caches show it: policies' verdicts, and a snapshot of any one object.
-//! The controller and the read-only commands both plan from here.
+//! Gathers all that one plan needs to know of an object, its neighbours and its copies.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
-
-use federate_api::{Mode, Names, keys::CLUSTER_SET};
-use federate_informer::{Fleet, Key, Member, Observed, Resource, Store};
-use parking_lot::Mutex;
-
+use super::{Edition, View};
 use crate::{
-    Clock, Settings,
-    cluster::{Outage, Pulse},
-    hub::{CLUSTER, Hub},
-    kinds::{Autoscaler, ENDPOINT_SLICE, Kind, Reach},
+    cluster::Outage,
+    kinds::{Autoscaler, Kind},
     model::{Copy, HubObject, Shape},
     plan::{Activity, Gate, MemberView, Outcome, Problem, Snapshot},
-    policy::{Decision, Proposal, Review, Rules, Site, Subject, propose},
-    traffic::Routed,
+    policy::Subject,
 };
+use federate_api::{Mode, Names};
+use federate_informer::{Key, Member, Observed};
+use std::{sync::Arc, time::Duration};
 
 /// How long a member may lack an API before that is reported: its CRD may be on the way.
 const API_GRACE: Duration = Duration::from_secs(5);
 
-/// The rules and the members at one moment. A plan and the review that it relies on must share one.
-pub struct Edition {
-    revisions: [u64; 5],
-    pub rules: Arc<Rules>,
-    /// Sorted by name, as the rules' sites are.
-    pub members: Vec<Arc<Member<Copy>>>,
-    /// With the object caches' revisions when it was made.
-    review: Mutex<Option<(Vec<u64>, Arc<Review>)>>,
-}
-
-pub struct View {
-    pub settings: Settings,
-    pub clock: Arc<dyn Clock>,
-    pub hub: Arc<Hub>,
-    pub fleet: Fleet<Copy>,
-    pub routed: Routed,
-    edition: Mutex<Option<Arc<Edition>>>,
-}
-
 impl View {
-    pub fn new(settings: Settings, clock: Arc<dyn Clock>, hub: Arc<Hub>, fleet: Fleet<Copy>) -> Self {
-        Self { settings, clock, hub, fleet, routed: Routed::default(), edition: Mutex::default() }
-    }
-
-    pub fn edition(&self) -> Arc<Edition> {
-        let [placements, cluster_placements] = &self.hub.policies;
-        let mut cached = self.edition.lock();
-        let revisions = [
-            placements.revision(),
-            cluster_placements.revision(),
-            self.hub.clusters.revision(),
-            self.hub.sets.revision(),
-            self.fleet.revision(),
-        ];
-        if let Some(edition) = cached.as_ref().filter(|edition| edition.revisions == revisions) {
-            return edition.clone();
-        }
-        let members = self.fleet.members();
-        let sets = self.hub.sets.all();
-        let formed = || sets.iter().filter_map(|(key, set)| Some((&*key.name, set.members()?)));
-        let set_of: HashMap<_, _> = formed()
-            .flat_map(|(set, members)| members.into_iter().map(move |member| (member, set)))
-            .collect();
-        let site = |member: &Arc<Member<Copy>>| {
-            let cluster = self.hub.clusters.last_known(&CLUSTER.key("", member.name()));
-            let mut site = cluster.map(|cluster| Site::of(&cluster)).unwrap_or_default();
-            if let (Some(labels), Some(set)) = (&mut site.labels, set_of.get(&**member.name())) {
-                labels.insert(CLUSTER_SET.into(), (*set).to_owned());
-            }
-            (member.name().to_string(), Arc::new(site))
-        };
-        let mut rules = Rules::new(
-            [placements.all(), cluster_placements.all()].concat(),
-            members.iter().map(site).collect(),
-        );
-        rules.sets = formed().map(|(set, _)| set.to_owned()).collect();
-        cached
-            .insert(Arc::new(Edition {
-                revisions,
-                rules: Arc::new(rules),
-                members,
-                review: Mutex::default(),
-            }))
-            .clone()
-    }
-
-    /// Reviews every object, unless none has changed since the last time.
-    pub fn review(&self, edition: &Edition) -> Arc<Review> {
-        let mut cached = edition.review.lock();
-        let revisions = self.hub.object_revisions();
-        if let Some((_, review)) = cached.as_ref().filter(|(then, _)| *then == revisions) {
-            return review.clone();
-        }
-        let objects = self.hub.objects();
-        let namespaces: HashMap<_, _> = objects
-            .iter()
-            .filter(|(key, _)| key.is_namespace())
-            .map(|(key, object)| (&key.name, &**object))
-            .collect();
-        let subjects = objects
-            .iter()
-            .filter_map(|(key, object)| self.subject(key, object, namespaces.get(&key.namespace).copied()));
-        let proposals = subjects.map(|subject| (subject, self.propose(subject, edition)));
-        let review = Arc::new(Review::new(proposals, &edition.rules, self.settings.max_removals));
-        cached.insert((revisions, review)).1.clone()
-    }
-
-    /// See [`Subject::new`]. Whether a binding's accounts are propagated takes a look at other Namespaces.
-    pub fn subject<'a>(
-        &self,
-        key: &'a Key,
-        object: &'a HubObject,
-        parent: Option<&'a HubObject>,
-    ) -> Option<Subject<'a>> {
-        let mut subject = Subject::new(key, object, parent)?;
-        if let Reach::Within(namespaces) = &object.reach {
-            let is_propagated = |name: &String| {
-                self.hub
-                    .object(&Resource::NAMESPACE.key("", name))
-                    .is_some_and(|namespace| !namespace.hub_only)
-            };
-            subject.needs_naming = !namespaces.iter().all(is_propagated);
-        }
-        Some(subject)
-    }
-
-    /// Whether some member that has not failed has a cache for which `is_awaited` holds.
-    pub fn awaits(&self, is_awaited: impl Fn(&Store<Copy>) -> bool) -> bool {
-        self.fleet.members().iter().any(|member| {
-            member.with_health(|health| health.fault.is_none())
-                && member.stores().iter().any(|store| is_awaited(store))
-        })
-    }
-
-    fn propose(&self, subject: Subject<'_>, edition: &Edition) -> Proposal {
-        propose(subject, &edition.rules, &self.settings, self.clock.now())
-    }
-
-    fn decide(&self, subject: Subject<'_>, edition: &Edition) -> Decision {
-        let proposal = self.propose(subject, edition);
-        // One review serves a whole edit, though each removal that is recorded changes the caches.
-        let verdict = |review: &Review| {
-            review
-                .pending
-                .get(subject.key)
-                .filter(|pending| pending.removed == proposal.removed)
-                .map(|pending| pending.is_held)
-        };
-        let is_held = !proposal.removed.is_empty() && {
-            let known = edition.review.lock().as_ref().and_then(|(_, review)| verdict(review));
-            known.or_else(|| verdict(&self.review(edition))).unwrap_or(true)
-        };
-        proposal.decide(subject, is_held)
-    }
-
-    /// A member's copies that nothing on the hub accounts for.
-    pub fn orphans(&self, member: &Member<Copy>) -> Vec<(Key, Arc<Copy>)> {
-        let stores = member.stores();
-        let copies =
-            stores.iter().filter(|store| store.resource() != ENDPOINT_SLICE).flat_map(|store| store.all());
-        copies.filter(|(key, copy)| !copy.terminating && self.is_orphan(key, member.name())).collect()
-    }
-
-    pub fn is_orphan(&self, key: &Key, member: &str) -> bool {
-        match self.hub.object(key) {
-            Some(object) => object.record().is_some_and(|record| !record.concerns(member)),
-            None => self.hub.has_forgotten(key),
-        }
-    }
-
-    /// What each of the edition's members' state means for its replicas.
-    pub fn outages(&self, edition: &Edition) -> Vec<Outage> {
-        let now = self.clock.now();
-        let pulse = |(member, site): (&Arc<Member<Copy>>, &Arc<Site>)| {
-            member.with_health(|health| Pulse::of(health, site, &self.settings, now))
-        };
-        let pulses: Vec<_> = edition.members.iter().zip(edition.rules.sites.values()).map(pulse).collect();
-        pulses.iter().map(|pulse| pulse.outage(&pulses, self.settings.failover_after)).collect()
-    }
-
     /// One object across the federation. `activity` tells what a member's lane is doing for a key. Whether a
     /// deletion may cascade takes a live read, and is left to the caller.
     pub fn snapshot(
@@ -226,7 +61,7 @@ impl View {
             revisions: if kind.has_revisions() { self.hub.revisions_of(key) } else { Vec::new() },
             members: members.collect(),
             rules: edition.rules.clone(),
-            namespace_allows_cascade: false,
+            may_cascade: false,
             guarded_since: self.hub.guarded_since(),
             object,
             namespace,

@@ -1,0 +1,48 @@
+//! One kind on the hub: a store, the watch that fills it, and writes that show in it at once.
+
+use std::{convert::Infallible, sync::Arc};
+
+use federate_informer::{Change, Client, Error, Key, Query, Store, Verb, Watch, version_of};
+use serde_json::Value;
+
+/// A store and the watch that fills it.
+pub struct Cache<T> {
+    watch: Watch<T>,
+    store: Store<T>,
+}
+
+impl<T> std::ops::Deref for Cache<T> {
+    type Target = Store<T>;
+
+    fn deref(&self) -> &Store<T> {
+        &self.store
+    }
+}
+
+impl<T> Cache<T> {
+    pub fn new(query: Query, read: impl Fn(&Key, Value) -> Option<T> + Send + Sync + 'static) -> Self {
+        Self { store: Store::new(query.resource), watch: Watch::of(query, read) }
+    }
+
+    /// Keeps the cache filled for as long as it is polled.
+    pub async fn run(&self, client: &Client, notify: impl Fn(Change<'_, T>)) -> Infallible {
+        self.watch.run(client, &self.store, || async { Ok(()) }, notify).await
+    }
+
+    /// Shows an object that the hub does not have.
+    pub fn pretend(&self, key: &Key, mut object: Value) {
+        object["metadata"]["resourceVersion"] = "0".into();
+        self.pin(key, self.watch.read(key, object).map(Arc::new));
+    }
+
+    /// Writes an object, and caches the answer so that the next plan sees it.
+    pub async fn write(&self, client: &Client, key: &Key, verb: Verb<'_>) -> Result<(), Error> {
+        let ticket = self.ticket();
+        let answer = client.call(key, verb).await?;
+        let version = version_of(&answer)?;
+        if let Some(value) = self.watch.read(key, answer) {
+            self.remember(ticket, key, version, Arc::new(value));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! Any part of a member's object may be anything at all, and no reader may panic on it.
+
+use federate_api::keys::{FIELD_MANAGER, MANAGED_BY};
+use proptest::{collection, prelude::*, sample::Index, test_runner::RngSeed};
+use serde_json::{Value, json};
+
+use super::{Copy, HubObject, is_ours};
+use crate::kinds::SPECIAL;
+
+/// Has a little of every kind.
+fn plausible() -> Value {
+    let owned = json!({
+        "f:metadata": {"f:labels": {format!("f:{MANAGED_BY}"): {}}},
+        "f:data": {},
+        "f:spec": {"f:replicas": {}, "f:ports": {r#"k:{"port":80}"#: {"f:port": {}}}, "f:template": {"f:spec": {"f:containers": {}}}},
+    });
+    let container =
+        json!({"name": "a", "env": [{"name": "A", "value": "$(A)"}], "ports": [{"containerPort": 1}]});
+    let pod = json!({"containers": [container], "volumes": [{"name": "v"}], "tolerations": [{"key": "k"}]});
+    let condition = json!({"type": "Complete", "status": "True", "reason": "R", "message": "m", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    json!({
+        "metadata": {
+            "name": "a", "uid": "u", "resourceVersion": "1", "generation": 1, "creationTimestamp": "2026-01-01T00:00:00Z",
+            "labels": {MANAGED_BY: "prod"}, "annotations": {"federate.dev/pull-secrets": "a"},
+            "managedFields": [{"manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": owned}, {"manager": "other", "fieldsV1": owned}],
+        },
+        "data": {"k": "v"}, "secrets": [{"name": "s"}], "imagePullSecrets": [{"name": "a"}],
+        "webhooks": [{"name": "w", "clientConfig": {"service": {"namespace": "n", "name": "s"}}}],
+        "endpoints": [{"addresses": ["192.0.2.1"], "conditions": {"ready": true}}],
+        "spec": {
+            "replicas": 1, "parallelism": 1, "completions": 2, "selector": {"app": "a"}, "ports": [{"port": 80, "nodePort": 30000}],
+            "containers": [container], "template": {"metadata": {"labels": {"app": "a"}}, "spec": pod},
+        },
+        "status": {
+            "replicas": 1, "succeeded": 1, "phase": "Running", "conditions": [condition],
+            "loadBalancer": {"ingress": [{"ip": "192.0.2.1", "hostname": "a.example"}]},
+        },
+    })
+}
+
+fn pointers(value: &Value, path: &str, found: &mut Vec<String>) {
+    found.push(path.to_owned());
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(name, inner)| pointers(inner, &format!("{path}/{}", name.replace('/', "~1")), found)),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(index, inner)| pointers(inner, &format!("{path}/{index}"), found)),
+        _ => {}
+    }
+}
+
+fn anything() -> impl Strategy<Value = Value> {
+    let samples = json!([null, true, -1, 1.5, u64::MAX, "", "é".repeat(999), "9999-12-31T23:59:59Z", [], [null], [[]], ["a"], {}, {"name": 1}, {"k:[": {}}]);
+    prop::sample::select(samples.as_array().unwrap().clone())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_copy_is_read_only_if_it_is_still_ours(damage in collection::vec((any::<Index>(), anything()), 1..4)) {
+        let (mut live, mut places) = (plausible(), Vec::new());
+        pointers(&live, "", &mut places);
+        for (place, value) in damage {
+            live.pointer_mut(place.get::<String>(&places)).into_iter().for_each(|part| *part = value.clone());
+        }
+        Copy::read_slice(&live);
+        for kind in SPECIAL.iter().copied() {
+            let key = kind.resource().key("shop", "a");
+            let manifest = HubObject::read(kind, &key, plausible(), "prod").and_then(|object| object.manifest);
+            if let Some(manifest) = manifest {
+                kind.retain(&mut manifest.render(&key, None), &live);
+            }
+            prop_assert!(Copy::read(kind, live.clone(), "prod").is_none() || is_ours(&live, "prod"));
+        }
+    }
+}
+
+#[test]
+fn the_undamaged_copy_is_read_as_every_kind() {
+    assert!(SPECIAL.iter().all(|kind| Copy::read(*kind, plausible(), "prod").is_some()));
+}

@@ -1,0 +1,61 @@
+//! A controller that gets SIGKILL after each of its writes, before it has heard the answer.
+
+use serde_json::json;
+
+use super::{Proxied, SECOND, await_reason, deleted};
+use crate::support::{Scenario, await_eq, block_on, objects::deployment, proxy::Fault};
+
+pub const FLAGS: &[&str] = &["--offline-after", "6s", "--failover-after", "7s"];
+const APP: &str = "deployments/app";
+
+/// Does `begin`, and kills the controller at each write in the namespace until `is_done`. Returns how often that was.
+fn with_kills(rig: &Proxied<'_>, begin: impl FnOnce(), is_done: impl Fn() -> bool) -> usize {
+    let stall = Fault::StallAfterWrite("/namespaces/killed/".into());
+    let stalled = || Vec::from_iter(rig.all().filter(|proxy| proxy.is_stalled()));
+    rig.all().filter(|proxy| proxy.is_sound()).for_each(|proxy| proxy.set(stall.clone()));
+    begin();
+    let mut kills = 0;
+    loop {
+        await_eq(|| !stalled().is_empty() || is_done(), true);
+        if stalled().is_empty() {
+            rig.all().filter(|proxy| proxy.is_sound()).for_each(|proxy| proxy.set(Fault::None));
+            return kills;
+        }
+        block_on(rig.sandbox.kill_controller()).unwrap();
+        stalled().iter().for_each(|proxy| proxy.set(stall.clone()));
+        rig.restart(FLAGS);
+        kills += 1;
+        assert!(kills < 40, "a restart undoes the progress that was made");
+    }
+}
+
+pub fn killed_after_every_write(rig: &Proxied<'_>) {
+    let s = Scenario::new(rig.sandbox, "killed");
+    s.await_copies(&s.ns());
+    let kills = with_kills(rig, || s.hub.apply(&deployment("app", 4)), || s.split(APP) == [2, 2]);
+    assert!(kills >= 2, "{kills}");
+    s.await_rollout(APP);
+    let uids = s.across(APP, "/metadata/uid");
+
+    let cut = || rig.members[1].set(Fault::Status(503));
+    let kills = with_kills(rig, cut, || s.split(APP) == [4, 2]);
+    assert!(kills >= 2, "{kills}");
+    rig.members[1].set(Fault::None);
+    await_reason(&s, SECOND, "Ready");
+    await_eq(|| s.split(APP), [4, 0]);
+    s.assert_settled();
+    assert_eq!(s.across(APP, "/metadata/uid"), uids);
+    // No restart has made a member's write again: each has its first copy and one change of replicas.
+    for member in &s.members {
+        assert_eq!(member.field(APP, "/metadata/generation"), json!(2), "{}", member.name);
+        assert_eq!(s.writes_to(member).iter().filter(|write| write.name == "app").count(), 2);
+    }
+
+    let delete = || drop(s.hub.kubectl("delete deployment app --wait=false"));
+    let kills = with_kills(rig, delete, || !s.hub.has(APP));
+    assert!(kills >= 1, "{kills}");
+    for member in &s.members {
+        assert_eq!((member.has(APP), deleted(&s, member)), (false, vec!["app".to_owned()]));
+    }
+    s.assert_settled();
+}

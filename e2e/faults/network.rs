@@ -1,0 +1,118 @@
+//! Expired watches, errors, lost replies, garbage and dead connections, on the way to the hub and to a member.
+
+use serde_json::json;
+
+use super::{Proxied, SECOND, await_reason, deleted, install};
+use crate::support::{Scenario, await_eq, objects::config_map, proxy::Fault};
+
+const MAP: &str = "configmaps/app";
+
+/// A namespace with one ConfigMap, and what shows at the end that its copies were never made again.
+fn prepare<'a>(rig: &Proxied<'a>, namespace: &str) -> (Scenario<'a>, impl Fn(&Scenario<'_>) + use<'a>) {
+    let s = Scenario::new(rig.sandbox, namespace);
+    install(&s, &[config_map("app", "first")]);
+    let uids = s.across(MAP, "/metadata/uid");
+    let assert_kept = move |s: &Scenario<'_>| {
+        s.assert_settled();
+        assert_eq!(s.across(MAP, "/metadata/uid"), uids);
+        assert!(s.members.iter().all(|member| deleted(s, member).is_empty()));
+    };
+    (s, assert_kept)
+}
+
+pub fn members_are_read_by_label_and_in_pages(rig: &Proxied<'_>) {
+    let requests = rig.members[0].requests();
+    let reads = |plural: &str| {
+        Vec::from_iter(requests.iter().filter(|request| request.contains(&format!("/v1/{plural}?"))))
+    };
+    for request in ["secrets", "pods", "deployments"].into_iter().flat_map(reads) {
+        assert!(request.contains("labelSelector="), "{request}");
+        assert!(request.contains("limit=") || request.contains("watch=true"), "{request}");
+    }
+    assert!(!reads("secrets").is_empty() && !reads("pods").is_empty());
+    assert!(reads("deployments").iter().any(
+        |request| request.starts_with("GET /apis/apps/v1/deployments?") && request.contains("watch=true")
+    ));
+}
+
+pub fn expired_watches_are_listed_again(rig: &Proxied<'_>) {
+    let (s, assert_kept) = prepare(rig, "expired");
+    // While no list succeeds, these changes reach the controller by no event.
+    for proxy in [&rig.hub, &rig.members[1]] {
+        proxy.set(Fault::Status(410));
+        proxy.expire_watches();
+        await_eq(|| proxy.hits() > 3, true);
+    }
+    s.hub.apply(&config_map("missed", ""));
+    s.members[1].patch(MAP, &json!({"data": {"key": "drifted"}}));
+    rig.all().for_each(|proxy| proxy.set(Fault::None));
+    s.await_copies("configmaps/missed");
+    s.await_everywhere(MAP, "/data/key", "first");
+    assert_kept(&s);
+}
+
+pub fn errors_and_lost_replies_are_retried(rig: &Proxied<'_>) {
+    let (s, assert_kept) = prepare(rig, "errors");
+    for (index, fault) in
+        [Fault::WriteStatus(429), Fault::WriteStatus(500), Fault::LostReplies].into_iter().enumerate()
+    {
+        for (site, proxy) in [("hub", &rig.hub), ("member", &rig.members[1])] {
+            let name = format!("{site}-{index}");
+            proxy.set(fault.clone());
+            s.hub.apply(&config_map(&name, ""));
+            await_eq(|| proxy.hits() >= if fault == Fault::LostReplies { 1 } else { 2 }, true);
+            proxy.set(Fault::None);
+            s.await_copies(&format!("configmaps/{name}"));
+        }
+    }
+
+    // A member that sheds load for longer than `--offline-after` is alive, and keeps its replicas.
+    let ready = s.hub.condition("clusters/member-2", "Ready");
+    rig.members[1].set(Fault::Status(429));
+    s.hub.apply(&config_map("app", "second"));
+    await_eq(|| rig.members[1].hits() > 16, true);
+    rig.members[1].set(Fault::None);
+    s.await_everywhere(MAP, "/data/key", "second");
+    assert_eq!(s.hub.condition("clusters/member-2", "Ready"), ready);
+    assert_kept(&s);
+}
+
+pub fn a_member_that_sends_garbage_harms_no_other(rig: &Proxied<'_>) {
+    let (s, assert_kept) = prepare(rig, "garbage");
+    let claim = s.members[1]
+        .get(&format!("/api/v1/namespaces/federate-system/configmaps/{}", super::account(rig.sandbox)));
+    let identity = s.members[1].field("namespaces/kube-system", "/metadata/uid");
+    // These pass for the member's identity, and so are read as its lists, events and answers to writes too.
+    let plausible = |items| {
+        json!({"metadata": {"uid": identity, "resourceVersion": "1"}, "data": claim["data"], "items": items})
+            .to_string()
+    };
+    let bodies = [
+        plausible(json!([7, null, {"metadata": []}])),
+        plausible(json!("none")),
+        "<html>".into(),
+        "[]".into(),
+        "[".repeat(100_000),
+    ];
+    for (index, body) in bodies.into_iter().enumerate() {
+        rig.members[1].set(Fault::Garbage(body));
+        rig.members[1].expire_watches();
+        s.hub.apply(&config_map("app", &index.to_string()));
+        s.members[0].await_field(MAP, "/data/key", index.to_string());
+        await_eq(|| rig.members[1].hits() > 1, true);
+    }
+    await_reason(&s, SECOND, "Unhealthy");
+    rig.members[1].set(Fault::None);
+    s.await_everywhere(MAP, "/data/key", "4");
+    assert_kept(&s);
+}
+
+pub fn half_open_connections_are_replaced(rig: &Proxied<'_>) {
+    let (s, assert_kept) = prepare(rig, "half-open");
+    rig.all().for_each(|proxy| proxy.forget_connections());
+    s.members[1].patch(MAP, &json!({"data": {"key": "drifted"}}));
+    s.hub.apply(&config_map("later", ""));
+    s.await_copies("configmaps/later");
+    s.await_everywhere(MAP, "/data/key", "first");
+    assert_kept(&s);
+}

@@ -1,0 +1,229 @@
+//! A loopback HTTPS proxy before one API server, which fails in the way that a test asks for.
+
+use std::{
+    future::pending,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::{StreamExt, stream};
+use http::{Method, Request, Response, header};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Bytes, Frame, Incoming};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{Cluster, block_on, sandbox::TestSandbox};
+
+type Body = StreamBody<stream::BoxStream<'static, anyhow::Result<Frame<Bytes>>>>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Fault {
+    #[default]
+    None,
+    /// Every request is answered with this status, and a 429 with `Retry-After: 1`.
+    Status(u16),
+    /// The same for writes alone.
+    WriteStatus(u16),
+    /// Writes are carried out, and the connection is closed in place of the answer.
+    LostReplies,
+    /// Every request is answered 200 with this body.
+    Garbage(String),
+    /// The first write whose path has this text is carried out. No other is, and none is answered.
+    StallAfterWrite(String),
+}
+
+#[derive(Default)]
+struct State {
+    token: u128,
+    fault: Fault,
+    /// How many requests the fault has hit.
+    hits: usize,
+    /// Method and URL of each request.
+    requests: Vec<String>,
+    /// Ends the watches that are open with a 410.
+    expiry: CancellationToken,
+    /// Makes the connections that are open go quiet for good.
+    silence: CancellationToken,
+}
+
+pub struct Proxy {
+    state: Arc<Mutex<State>>,
+    address: SocketAddr,
+    certificate: String,
+    _server: AbortOnDropHandle<()>,
+}
+
+fn answer(status: u16, text: String) -> Response<Body> {
+    let body = StreamBody::new(stream::iter([Ok(Frame::data(text.into()))]).boxed());
+    Response::builder().status(status).header(header::RETRY_AFTER, 1).body(body).unwrap()
+}
+
+async fn relay(
+    server: &kube::Client,
+    state: &Mutex<State>,
+    request: Request<Incoming>,
+) -> anyhow::Result<Response<Body>> {
+    let (mut head, body) = request.into_parts();
+    let (url, is_write) = (head.uri.to_string(), head.method != Method::GET);
+    let (fault, hits, expiry) = {
+        let mut state = state.lock();
+        state.requests.push(format!("{} {url}", head.method));
+        let is_hit = match &state.fault {
+            Fault::None => false,
+            Fault::Status(_) | Fault::Garbage(_) => true,
+            Fault::WriteStatus(_) | Fault::LostReplies => is_write,
+            Fault::StallAfterWrite(text) => is_write && url.contains(text),
+        };
+        state.hits += usize::from(is_hit);
+        (if is_hit { state.fault.clone() } else { Fault::None }, state.hits, state.expiry.clone())
+    };
+    match fault {
+        Fault::Status(status) | Fault::WriteStatus(status) => return Ok(answer(status, String::new())),
+        Fault::Garbage(text) => return Ok(answer(200, text)),
+        Fault::StallAfterWrite(_) if hits > 1 => pending().await,
+        _ => {}
+    }
+    let token = format!("Bearer {}", state.lock().token);
+    anyhow::ensure!(
+        head.headers.remove(header::AUTHORIZATION).is_some_and(|given| given == token),
+        "a stranger"
+    );
+    head.headers.remove(header::HOST);
+    // In a task of its own, so that a client's death does not call the write off.
+    let (server, request) =
+        (server.clone(), Request::from_parts(head, body.collect().await?.to_bytes().into()));
+    let (head, body) = tokio::spawn(async move { server.send(request).await }).await??.into_parts();
+    match fault {
+        Fault::LostReplies => anyhow::bail!("the reply is lost"),
+        Fault::StallAfterWrite(_) => pending().await,
+        _ => {}
+    }
+    let mut pieces = body.into_data_stream().map(|piece| Ok(Frame::data(piece?))).boxed();
+    if url.contains("watch=true") {
+        let gone = json!({"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired", "message": "too old"}});
+        let last = stream::iter([Ok(Frame::data(format!("{gone}\n").into()))]);
+        let cause = expiry.clone();
+        let last = last.filter(move |_| std::future::ready(cause.is_cancelled()));
+        pieces = pieces.take_until(expiry.cancelled_owned()).chain(last).boxed();
+    }
+    Ok(Response::from_parts(head, StreamBody::new(pieces)))
+}
+
+impl Proxy {
+    /// It forwards the requests that bear its own token, as the cluster's administrator.
+    fn before(cluster: &Cluster) -> Self {
+        let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let key = rustls::pki_types::PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![issued.cert.der().clone()], key);
+        let acceptor = TlsAcceptor::from(Arc::new(tls.unwrap()));
+        let listener = block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
+        let (address, state) = (
+            listener.local_addr().unwrap(),
+            Arc::new(Mutex::new(State { token: rand::random(), ..State::default() })),
+        );
+        let (server, shared) = (cluster.raw_client(), state.clone());
+        let serve = async move {
+            let mut connections = JoinSet::new();
+            while let Ok((socket, _)) = listener.accept().await {
+                let (server, state, acceptor) = (server.clone(), shared.clone(), acceptor.clone());
+                connections.spawn(async move {
+                    socket.set_nodelay(true)?;
+                    let silence = state.lock().silence.clone();
+                    let service = hyper::service::service_fn(|request| relay(&server, &state, request));
+                    let socket = TokioIo::new(acceptor.accept(socket).await?);
+                    let mut connection =
+                        hyper::server::conn::http1::Builder::new().serve_connection(socket, service);
+                    match silence.run_until_cancelled(&mut connection).await {
+                        Some(ended) => anyhow::Ok(ended?),
+                        None => pending().await,
+                    }
+                });
+                while connections.try_join_next().is_some() {}
+            }
+        };
+        let server = block_on(async { AbortOnDropHandle::new(tokio::spawn(serve)) });
+        Self { state, address, certificate: issued.cert.pem(), _server: server }
+    }
+
+    /// Puts a proxy between the controller and a member.
+    pub fn before_member(sandbox: &TestSandbox, member: &str) -> Self {
+        let (proxy, hub) = (
+            Self::before(&Cluster::new(sandbox, member, "")),
+            Cluster::new(sandbox, "hub", "federate-system"),
+        );
+        let credential = proxy.credential();
+        hub.patch(
+            &format!("secrets/cluster-{member}"),
+            &json!({"stringData": {"kubeconfig": credential.to_string()}}),
+        );
+        hub.patch(
+            &format!("clusters/{member}"),
+            &json!({"spec": {"server": credential["clusters"][0]["cluster"]["server"]}}),
+        );
+        super::await_eq(|| proxy.requests().iter().any(|request| request.contains("watch=true")), true);
+        proxy
+    }
+
+    /// Also returns the kubeconfig with which a controller goes through it.
+    pub fn before_hub(sandbox: &TestSandbox) -> (Self, PathBuf) {
+        let (proxy, path) =
+            (Self::before(&Cluster::new(sandbox, "hub", "")), sandbox.dir().join("proxy.kubeconfig"));
+        std::fs::write(&path, proxy.credential().to_string()).unwrap();
+        (proxy, path)
+    }
+
+    fn credential(&self) -> Value {
+        let cluster = json!({"server": format!("https://{}", self.address), "certificate-authority-data": BASE64_STANDARD.encode(&self.certificate)});
+        json!({
+            "current-context": "proxy",
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "user": "proxy"}}],
+            "clusters": [{"name": "proxy", "cluster": cluster}],
+            "users": [{"name": "proxy", "user": {"token": self.state.lock().token.to_string()}}],
+        })
+    }
+
+    pub fn set(&self, fault: Fault) {
+        let mut state = self.state.lock();
+        (state.fault, state.hits) = (fault, 0);
+    }
+
+    /// How many requests the present fault has hit.
+    pub fn hits(&self) -> usize {
+        self.state.lock().hits
+    }
+
+    /// Whether it holds a write's answer back.
+    pub fn is_stalled(&self) -> bool {
+        self.is_sound() && self.hits() > 0
+    }
+
+    /// Whether it has no fault, other than one that waits for a write.
+    pub fn is_sound(&self) -> bool {
+        matches!(self.state.lock().fault, Fault::None | Fault::StallAfterWrite(_))
+    }
+
+    pub fn requests(&self) -> Vec<String> {
+        self.state.lock().requests.clone()
+    }
+
+    pub fn expire_watches(&self) {
+        std::mem::take(&mut self.state.lock().expiry).cancel();
+    }
+
+    /// Leaves every connection half open, as a NAT that has lost its table does. New ones work.
+    pub fn forget_connections(&self) {
+        std::mem::take(&mut self.state.lock().silence).cancel();
+    }
+}

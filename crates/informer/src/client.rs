@@ -194,7 +194,11 @@ impl Client {
             }
             _ => None,
         };
-        let answer = tokio::time::timeout(self.deadline, self.transport.send(request)).await;
+        self.answered(self.transport.send(request)).await
+    }
+
+    async fn answered<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let answer = tokio::time::timeout(self.deadline, request).await;
         answer.map_err(|_| Error::Timeout(self.deadline))?.inspect_err(|error| self.heed(error))
     }
 
@@ -204,7 +208,7 @@ impl Client {
         version: u64,
         seconds: u32,
     ) -> Result<WatchStream, Error> {
-        self.transport.watch(query, version, seconds).await.inspect_err(|error| self.heed(error))
+        self.answered(self.transport.watch(query, version, seconds)).await
     }
 
     async fn throttle(&self) {

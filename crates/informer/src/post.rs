@@ -7,7 +7,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{Change, Client, Store, Watch};
+use crate::{Change, Client, Error, Store, Watch};
 
 /// How long a kind is watched after its last use, so that one that comes and goes is not listed each time.
 const LINGER: Duration = Duration::from_secs(10);
@@ -29,6 +29,11 @@ pub(crate) struct Post<T> {
     pub demand: watch::Receiver<Demand>,
 }
 
+/// Whether a failed list means that there is nothing for us to find, as opposed to a fault that may pass.
+fn rules_out(error: &Error) -> bool {
+    !error.is_outage() && error.code() < Some(500)
+}
+
 impl<T> Post<T> {
     /// Runs until the kind is retired. `follow` keeps the store filled. `scouts` bounds how many unwanted
     /// kinds are looked for at once, which is done once, to find what earlier use has left behind.
@@ -42,7 +47,7 @@ impl<T> Post<T> {
         let serve = async {
             let scout = async {
                 let _turn = scouts.acquire().await;
-                self.watch.finds_any(client).await.unwrap_or_else(|error| error.is_outage())
+                self.watch.finds_any(client).await.unwrap_or_else(|error| !rules_out(&error))
             };
             let mut is_needed = tokio::select! {
                 biased;
@@ -82,7 +87,7 @@ impl<T> Post<T> {
             self.until(Demand::Unwanted).await;
             sleep(LINGER).await;
             let has_nothing = match self.store.error() {
-                Some(error) => !error.is_outage(),
+                Some(error) => rules_out(&error),
                 None => self.store.is_synced() && self.store.is_empty(),
             };
             if has_nothing && *self.demand.borrow() == Demand::Unwanted {

@@ -161,8 +161,15 @@ impl<'a> Terms<'a> {
         hold_down.into_iter().for_each(|left| plan.recheck_in(left));
         // Its Cluster has yet to say when it came back.
         let has_just_returned = self.rebalance && member.site.offline_since.is_some();
-        let is_shaky =
-            hold_down.is_some() || has_just_returned || member.problem.is_some() || is_unfit(member);
+        // Why it lacks its copy is forgotten at a restart, which must move nothing.
+        let lacks_copy = self.rebalance
+            && member.last_known.is_none()
+            && self.recorded.is_some_and(|old| old.includes(name));
+        let is_shaky = hold_down.is_some()
+            || has_just_returned
+            || lacks_copy
+            || member.problem.is_some()
+            || is_unfit(member);
         let room = capacity::room(self.snapshot, self.record, name);
 
         let is_due = member.outage == Outage::Due && !manual;

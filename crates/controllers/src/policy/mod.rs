@@ -77,6 +77,12 @@ impl Policy {
         })
     }
 
+    /// Whether it could choose a member whose labels are unknown.
+    pub fn may_choose(&self, member: &str) -> bool {
+        let names = self.spec.clusters.as_ref().and_then(|clusters| clusters.names.as_ref());
+        names.is_none_or(|names| names.iter().any(|name| name == member))
+    }
+
     /// Whether it would choose a member that had these labels.
     pub fn chooses(&self, member: &str, labels: &federate_api::Labels) -> bool {
         self.spec.clusters.as_ref().is_none_or(|clusters| clusters.matches(member, labels))

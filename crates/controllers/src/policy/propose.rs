@@ -187,8 +187,10 @@ fn members(
         subject.object.record().is_some_and(|record| record.includes(name) || is_listed(record))
     };
     let chosen = rules.sites.iter().filter(|(name, site)| {
-        site.labels.as_ref().map_or_else(|| was_member(name), |labels| policy.chooses(name, labels))
-            && bound.is_none_or(|bound| bound.contains(*name))
+        site.labels.as_ref().map_or_else(
+            || was_member(name) && policy.may_choose(name),
+            |labels| policy.chooses(name, labels),
+        ) && bound.is_none_or(|bound| bound.contains(*name))
             && site.admits(subject.key)
     });
     let members: Names = chosen.map(|(name, _)| name.clone()).collect();

@@ -11,7 +11,7 @@ use super::{
     world::{MEMBERS, NAMESPACE, Site, World},
 };
 use crate::{
-    hub::PLACEMENT,
+    hub::{Grave, PLACEMENT},
     kinds::{ConfigMap, Deployment, Kind, Secret},
     model::remove,
 };
@@ -83,6 +83,10 @@ fn user(world: &mut World, key: &Key) -> String {
     match world.below(12) {
         0..=5 => {
             let (edition, replicas) = (world.trace.len() + 1, world.below(8));
+            // This ends the Tombstone, and a copy that it would have released stays ours.
+            if world.hub.get(&Grave::key(key)).is_some_and(|grave| grave["spec"]["action"] == "Release") {
+                world.disowned.insert(key.clone());
+            }
             apply(world, key, &manifest(key, edition, replicas));
             format!("{key} is applied in edition {edition}, with {replicas} replicas if it has any")
         }

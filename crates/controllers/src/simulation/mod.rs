@@ -34,8 +34,8 @@ use crate::{
 const FEDERATION: &str = "prod";
 const STEPS: usize = 20;
 const RESTART: Duration = Duration::from_millis(100);
-/// Above the longest backoff, so that a controller that has been silent this long has nothing left to try.
-const SILENCE: Duration = Duration::from_secs(35);
+/// Above the longest backoff and the hold-down of a failback, so that a controller that has been silent this long has nothing left to try.
+const SILENCE: Duration = Duration::from_secs(65);
 
 /// A flaw that is put into the controller, to show that the judge can fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,10 +121,10 @@ async fn play(world: &Shared) -> Result<(), String> {
     settle(world).await?;
     promises::check_convergence(&world.lock())?;
 
-    let versions = world.lock().versions();
+    let changes = world.lock().changes();
     world.lock().crash();
     pass(world, Duration::from_secs(10)).await?;
-    if world.lock().versions() != versions {
+    if world.lock().changes() != changes {
         return Err("promise 7: a restart changed something".into());
     }
 

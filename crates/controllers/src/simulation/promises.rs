@@ -28,6 +28,8 @@ use crate::{
 /// For how long a controller that can hear the hub may still act on what it said: a relist's longest backoff,
 /// with room for a lagging event and a request on its way.
 const GRACE: Duration = Duration::from_secs(10);
+/// A request that was sent into silence fails only at its deadline.
+const DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Act {
@@ -46,6 +48,8 @@ pub struct Judge {
     /// How long the way to the hub has been free of outages and losses, in all.
     audible: Duration,
     audible_since: Option<Instant>,
+    is_silent: bool,
+    deaf_until: Instant,
     /// Every choice of members that a user has made.
     chosen: BTreeSet<Names>,
 }
@@ -95,7 +99,15 @@ fn allowed_by(object: &Value) -> Vec<(&'static str, Act)> {
 impl Judge {
     pub fn new() -> Self {
         let (standing, lapsed, chosen) = Default::default();
-        Self { standing, lapsed, audible: Duration::ZERO, audible_since: Some(Instant::now()), chosen }
+        Self {
+            standing,
+            lapsed,
+            audible: Duration::ZERO,
+            audible_since: Some(Instant::now()),
+            is_silent: false,
+            deaf_until: Instant::now(),
+            chosen,
+        }
     }
 
     fn audible(&self) -> Duration {
@@ -105,7 +117,11 @@ impl Judge {
     /// Call it after every change to the hub, with the object that changed or whose Tombstone did.
     pub fn observe(&mut self, hub: &Server, keys: &[Key]) {
         self.audible = self.audible();
-        self.audible_since = matches!(hub.weather, Weather::Fine | Weather::Stale).then(Instant::now);
+        if std::mem::replace(&mut self.is_silent, hub.weather == Weather::Silent) {
+            self.deaf_until = Instant::now() + DEADLINE;
+        }
+        self.audible_since = matches!(hub.weather, Weather::Fine | Weather::Stale)
+            .then(|| self.deaf_until.max(Instant::now()));
         self.chosen.extend(chosen(hub));
 
         for key in keys {

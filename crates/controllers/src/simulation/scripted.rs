@@ -172,3 +172,45 @@ fn a_members_status_is_gathered_and_a_lost_copy_is_not() {
         promises::check_delivery(&world.lock())
     });
 }
+
+#[test]
+fn a_member_that_has_never_answered_is_left_out_by_name_all_the_same() {
+    script(async |world| {
+        set_weather(world, 1, Weather::Down);
+        let key = create(world, &ConfigMap, "app", 0);
+        wait(world, 5).await?;
+        apply(&mut world.lock(), &policy_key(), &json!({"spec": {"clusters": {"names": ["a"]}}}));
+        wait(world, 5).await?;
+        world.lock().heal();
+        settle(world).await?;
+        assert!(world.lock().members[1].log.iter().all(|event| event.key != key));
+        promises::check_convergence(&world.lock())
+    });
+}
+
+#[test]
+fn a_restart_rebalances_nothing_into_a_member_whose_name_is_taken() {
+    script(async |world| {
+        let (key, now) = (Deployment.resource().key(NAMESPACE, "app"), world.lock().now());
+        world.lock().members[1].store(&key, manifest(&key, 1, 9), now);
+        create(world, &Deployment, "app", 4);
+        for names in [json!(["a"]), json!(["a", "b"])] {
+            set_weather(world, 1, Weather::Down);
+            wait(world, 20).await?;
+            apply(
+                &mut world.lock(),
+                &policy_key(),
+                &json!({"spec": {"clusters": {"names": names}, "replicas": {"rebalance": true}}}),
+            );
+            settle(world).await?;
+        }
+        world.lock().heal();
+        settle(world).await?;
+        let changes = world.lock().changes();
+        world.lock().crash();
+        wait(world, 10).await?;
+        assert_eq!(world.lock().changes(), changes);
+        assert_eq!(world.lock().members[0].get(&key).unwrap()["spec"]["replicas"], 4);
+        Ok(())
+    });
+}

@@ -38,7 +38,7 @@ pub struct World {
     pub hub: Server,
     pub members: [Server; 3],
     pub backup: Option<(Objects, u64)>,
-    /// Objects whose intent an operator has destroyed, and which may therefore leave orphans.
+    /// Objects whose intent has been destroyed, and which may therefore leave orphans.
     pub disowned: BTreeSet<Key>,
     pub judge: Judge,
     /// The first promise that was broken.
@@ -102,9 +102,10 @@ impl World {
         START + self.started.elapsed()
     }
 
-    /// The resource versions of the members and the hub.
-    pub fn versions(&self) -> Vec<u64> {
-        self.members.iter().chain([&self.hub]).map(|server| server.version).collect()
+    /// How often anything has changed. A restore loses Events, and a restart may post them again.
+    pub fn changes(&self) -> usize {
+        let events = self.members.iter().chain([&self.hub]).flat_map(|server| &server.log);
+        events.filter(|event| *event.key.resource != Resource::EVENT).count()
     }
 
     pub fn chance(&mut self, probability: f64) -> bool {

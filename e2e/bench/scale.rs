@@ -47,9 +47,14 @@ pub async fn run(objects: usize) -> Result<Report> {
         let configure = |options: &mut Options| {
             (options.members, options.bare_members) = (Some(members + usize::from(fills)), true)
         };
-        runs.push(
-            rig::with_sandbox(configure, async |sandbox| measure(sandbox, objects, members).await).await?,
+        let run =
+            rig::with_sandbox(configure, async |sandbox| measure(sandbox, objects, members).await).await?;
+        eprintln!(
+            "{objects} Deployments on {members} members took {:.0?}, at {} MiB",
+            run.took,
+            run.memory.1 / 1024
         );
+        runs.push(run);
     }
     Ok(Report(runs))
 }

@@ -23,11 +23,15 @@ pub use scenario::Scenario;
 const PATIENCE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(100);
 
-/// Runs a future on the suite's one runtime, which outlives every client.
-pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+/// The suite's one runtime, which outlives every client.
+fn runtime() -> &'static tokio::runtime::Runtime {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> =
         LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
-    RUNTIME.block_on(future)
+    &RUNTIME
+}
+
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    runtime().block_on(future)
 }
 
 /// Waits until `read` gives `wanted`.

@@ -153,7 +153,7 @@ impl Proxy {
                 while connections.try_join_next().is_some() {}
             }
         };
-        let server = block_on(async { AbortOnDropHandle::new(tokio::spawn(serve)) });
+        let server = AbortOnDropHandle::new(super::runtime().spawn(serve));
         Self { state, address, certificate: issued.cert.pem(), _server: server }
     }
 

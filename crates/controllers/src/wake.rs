@@ -294,6 +294,7 @@ impl Waker {
             let kinds = std::mem::take(&mut *self.sweeps.lock());
             let is_due = |resource| kinds.contains(&None) || kinds.contains(&Some(resource));
             self.has_started.fetch_or(kinds.contains(&None) && self.hub.is_synced(), Ordering::Relaxed);
+            self.edits.lock().iter().for_each(|key| self.queue.deliver_first(key.clone()));
             for shelf in self.hub.shelves().iter().filter(|shelf| is_due(shelf.resource())) {
                 shelf.all().into_iter().for_each(|(key, _)| self.queue.deliver(key));
             }

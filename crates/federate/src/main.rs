@@ -27,6 +27,10 @@ use federate_controllers::Progress;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+/// With glibc's, allocation was a quarter of the controller's CPU time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// One Kubernetes API for many clusters.
 #[derive(Parser)]
 #[command(version, after_help = examples(&[

@@ -2,7 +2,8 @@
 //!
 //! kube's watcher resumes silently when a server drops the connection. A server that restarts may come
 //! back restored or rebuilt, with versions that mean something else, so this one lists again whenever a
-//! watch ends before its time.
+//! watch ends before its time. The exception is one that is closed in good order in mid-flow, as a busy server
+//! does to a watcher that lags: a list would only add to its load.
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
@@ -19,6 +20,8 @@ use crate::{Change, Client, Error, Key, Query, Resource, Store, nesting::parse, 
 const WATCH_SECONDS: u32 = 90;
 /// How far from that a watch may end and still count as on time.
 const SLACK: Duration = Duration::from_secs(10);
+/// How soon after an event a watch must end to have been in mid-flow.
+const MID_FLOW: Duration = Duration::from_secs(1);
 const RELIST: Backoff = Backoff { first: Duration::from_millis(200), max: Duration::from_secs(5) };
 
 type Reader<T> = dyn Fn(&Key, Value) -> Option<T> + Send + Sync;
@@ -171,7 +174,7 @@ impl<T> Watch<T> {
         Ok(version)
     }
 
-    /// Runs one watch to its scheduled end, and returns the version to resume from.
+    /// Runs one watch to its end, and returns the version to resume from.
     async fn follow(
         &self,
         client: &Client,
@@ -180,16 +183,20 @@ impl<T> Watch<T> {
         notify: &impl Fn(Change<'_, T>),
     ) -> Result<u64, Error> {
         let length = Duration::from_secs(WATCH_SECONDS.into());
-        let started = Instant::now();
+        let (started, mut progressed) = (Instant::now(), None);
         let stream = async {
             let mut events = client.watch(&self.query, version, WATCH_SECONDS).await?;
             while let Some(event) = events.next().await {
-                version = self.absorb(&event?, store, notify)?;
+                let next = self.absorb(&event?, store, notify)?;
+                if std::mem::replace(&mut version, next) < next {
+                    progressed = Some(Instant::now());
+                }
             }
             Ok::<(), Error>(())
         };
         timeout(length + SLACK, stream).await.map_err(|_| Error::Timeout(length + SLACK))??;
-        if started.elapsed() + Duration::from_secs(1) < length {
+        let is_cut_short = started.elapsed() + Duration::from_secs(1) < length;
+        if is_cut_short && progressed.is_none_or(|at| at.elapsed() > MID_FLOW) {
             return Err(Error::Unreachable("the server closed the watch".into()));
         }
         Ok(version)
@@ -232,9 +239,51 @@ impl<T> Drop for Desync<'_, T> {
 
 #[cfg(test)]
 mod tests {
+    use futures::{FutureExt, future::BoxFuture, stream};
+    use parking_lot::Mutex;
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+    use crate::{Request, Transport, WatchStream};
+
+    /// Closes its first watch right after an event, its second with none, and never answers a third.
+    #[derive(Default)]
+    struct Closing(Mutex<Vec<String>>);
+
+    impl Transport for Closing {
+        fn send<'a>(&'a self, _: Request<'a>) -> BoxFuture<'a, Result<Value, Error>> {
+            self.0.lock().push("list".into());
+            std::future::ready(Ok(serde_json::json!({"metadata": {"resourceVersion": "1"}, "items": []})))
+                .boxed()
+        }
+
+        fn watch<'a>(
+            &'a self,
+            _: &'a Query,
+            version: u64,
+            _: u32,
+        ) -> BoxFuture<'a, Result<WatchStream, Error>> {
+            let mut calls = self.0.lock();
+            calls.push(format!("watch {version}"));
+            let event = br#"{"type":"ADDED","object":{"metadata":{"name":"a","resourceVersion":"2"}}}"#;
+            match calls.len() {
+                ..=3 => {
+                    std::future::ready(Ok(stream::iter((version == 1).then(|| Ok(event.to_vec()))).boxed()))
+                        .boxed()
+                }
+                _ => std::future::pending().boxed(),
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_watch_that_was_closed_in_mid_flow_is_resumed() {
+        let (server, store) = (Arc::new(Closing::default()), Store::new(&Resource::NODE));
+        let (client, watch) = (Client::new(server.clone()), Watch::new(&Resource::NODE, |_, _| Some(())));
+        let _ =
+            timeout(Duration::from_secs(20), watch.run(&client, &store, || async { Ok(()) }, |_| {})).await;
+        assert_eq!(*server.0.lock(), ["list", "watch 1", "watch 2", "list", "watch 1", "list", "watch 1"]);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]

@@ -17,8 +17,8 @@ impl Engine {
         let is_urgent = self.waker.is_edited(key);
         let mut is_handed_over = plan.first.is_none();
         for (member, action) in snapshot.members.iter().zip(actions) {
-            is_handed_over &=
-                self.lanes.of(&member.name).submit(key, member.activity.turn, action, is_urgent);
+            let is_taken = self.lanes.of(&member.name).submit(key, member.activity.turn, action, is_urgent);
+            is_handed_over &= is_taken && member.loading_for.is_none();
         }
         // A change that came after the snapshot is yet to be delivered.
         let is_current =

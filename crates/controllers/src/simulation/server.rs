@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use federate_api::keys::{FIELD_MANAGER, ORPHAN_FINALIZER};
-use federate_informer::{Error, Key, Query, Verb};
+use federate_informer::{Error, Key, Query, Verb, version_of};
 use jiff::Timestamp;
 use kube::core::Status;
 use serde_json::{Value, json};
@@ -207,8 +207,7 @@ impl Server {
             }
             Verb::Delete { uid, version } => {
                 let object = existing()?;
-                let is_current = version
-                    .is_none_or(|version| object["metadata"]["resourceVersion"] == version.to_string());
+                let is_current = version.is_none_or(|version| version_of(&object).ok() == Some(version));
                 if object["metadata"]["uid"] != uid || !is_current {
                     return Err(refusal(409));
                 }

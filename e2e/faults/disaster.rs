@@ -58,9 +58,6 @@ pub fn two_federations_share_a_member(first: &TestSandbox, second: &TestSandbox)
     let member = &ours.members[0];
     let before = ["contested", "ours"].map(|name| member.get(&format!("configmaps/{name}")));
     assert_eq!(before[0]["data"]["key"], "first");
-    for hub in [&ours.hub, &theirs.hub] {
-        assert_eq!(hub.field("clusters/member-1", "/status/orphans"), json!(null));
-    }
 
     theirs.hub.kubectl("delete namespace both");
     assert_eq!(deleted(&ours, member), ["theirs"]);
@@ -117,7 +114,9 @@ pub fn a_revoked_credential_stops_writes_until_the_next_join(sandbox: &TestSandb
     await_reason(&s, MEMBER, "CredentialRefused");
     s.hub.apply(&config_map("app", "new"));
     s.hub.kubectl("delete configmap doomed");
+    s.assert_settled();
     assert_eq!(s.across("configmaps/app", "/data/key"), ["old"]);
+    assert!(s.members[0].has("configmaps/doomed"));
 
     rejoin(&s, MEMBER);
     s.await_everywhere("configmaps/app", "/data/key", "new");

@@ -61,7 +61,7 @@ fn strike<'a>(
         Fault::LostReplies,
         Fault::Garbage("[]".into()),
     ];
-    let (name, end): (&str, Box<dyn FnOnce()>) = match random.random_range(0..if may_kill { 16 } else { 11 })
+    let (name, end): (&str, Box<dyn FnOnce()>) = match random.random_range(0..if may_kill { 17 } else { 12 })
     {
         index @ 0..5 => {
             proxy.set(faults[index].clone());
@@ -85,6 +85,10 @@ fn strike<'a>(
             Box::new(|| block_on(async { sandbox.stop_hub().await.and(sandbox.start_hub().await) }).unwrap()),
         ),
         10 => ("an etcd crash", Box::new(|| block_on(sandbox.crash_etcd(|_| ())).unwrap())),
+        11 => {
+            sandbox.freeze_member(SECOND).unwrap();
+            ("a frozen member", Box::new(|| sandbox.thaw_member(SECOND).unwrap()))
+        }
         _ => {
             proxy.set(Fault::StallAfterWrite("/namespaces/soak/".into()));
             let end = || {

@@ -19,8 +19,8 @@ use std::{
 pub use cluster::{Cluster, outcome};
 pub use scenario::Scenario;
 
-/// Generous, since it only matters when a test fails.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// It only matters when a test fails. It is above the 100 s in which a half-open watch is noticed.
+const PATIENCE: Duration = Duration::from_secs(150);
 const POLL: Duration = Duration::from_millis(100);
 
 /// The suite's one runtime, which outlives every client.

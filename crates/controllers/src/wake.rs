@@ -93,6 +93,9 @@ impl Waker {
     /// the longer it waits for the others to follow.
     pub fn wake_for_member(&self, key: &Key) {
         self.anything.notify_one();
+        if self.is_edited(key) {
+            self.queue.deliver_first(key.clone());
+        }
         let contents = if key.is_namespace() { self.hub.within(&key.name, |_| true) } else { Vec::new() };
         let delay = self.gathering();
         for key in [key.clone()].into_iter().chain(contents.into_iter().map(|(inside, _)| inside)) {

@@ -187,8 +187,12 @@ impl Client {
 
     /// Makes one request.
     pub async fn send(&self, request: Request<'_>) -> Result<Value, Error> {
-        self.throttle().await;
+        let has_waited = self.wait_out_throttle().await;
         let _pass = match (&request, &self.gate) {
+            // What it was decided on may be a minute old.
+            (Request::Object(_, verb), _) if has_waited && verb.is_write() => {
+                return Err(Error::Unreachable("the server has asked for fewer requests".into()));
+            }
             (Request::Object(key, verb), Some(admit)) if verb.is_write() => {
                 Some(admit(key).map_err(|why| Error::Unreachable(why.into()))?)
             }
@@ -211,11 +215,14 @@ impl Client {
         self.answered(self.transport.watch(query, version, seconds)).await
     }
 
-    async fn throttle(&self) {
+    /// Waits for as long as a 429 has asked, and returns whether it had to.
+    pub async fn wait_out_throttle(&self) -> bool {
         let pending = || self.throttled_until.lock().filter(|until| *until > Instant::now());
+        let must_wait = pending().is_some();
         while let Some(until) = pending() {
             sleep_until(until).await;
         }
+        must_wait
     }
 
     fn heed(&self, error: &Error) {
@@ -321,6 +328,15 @@ mod tests {
         fn watch<'a>(&'a self, _: &'a Query, _: u64, _: u32) -> BoxFuture<'a, Result<WatchStream, Error>> {
             Box::pin(std::future::pending())
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_a_429_has_held_back_is_not_sent() {
+        let (server, key) = (Arc::new(Busy::default()), Resource::NODE.key("", "a"));
+        let client = Client::new(server.clone());
+        let delete = || client.call(&key, Verb::Delete { uid: "u", version: None });
+        assert!(delete().await.is_err() && delete().await.is_err() && delete().await.is_ok());
+        assert_eq!(server.0.lock().len(), 2);
     }
 
     #[tokio::test]

@@ -68,7 +68,8 @@ mod tests {
             let list: Value = parse(format!(r#"{{"items":[[{text}],{deep},[{text}]]}}"#).as_bytes()).unwrap();
             prop_assert!([0, 2].iter().all(|index| list["items"][index] == json!([text])));
             let is_whole = check_whole(&list["items"][1]).is_ok();
-            prop_assert_eq!((is_whole, list["items"][1].to_string() == deep), (depth <= 125, depth <= 125));
+            let read = list["items"][1].to_string();
+            prop_assert_eq!((is_whole, read == deep), (depth <= 125, depth <= 125));
         }
 
         #[test]

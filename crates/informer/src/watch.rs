@@ -199,6 +199,9 @@ impl<T> Watch<T> {
         if is_cut_short && progressed.is_none_or(|at| at.elapsed() > MID_FLOW) {
             return Err(Error::Unreachable("the server closed the watch".into()));
         }
+        if is_cut_short {
+            sleep(RELIST.first).await;
+        }
         Ok(version)
     }
 

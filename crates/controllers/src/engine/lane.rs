@@ -31,7 +31,7 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Durat
 const FREE_REPAIRS: u32 = 5;
 /// How long an attempt is remembered. Longer than the longest backoff.
 const MEMORY: Duration = Duration::from_secs(90);
-/// The same for a first success, which matters only if a fight follows.
+/// The same for a first copy, of which a fill makes very many.
 const SHORT_MEMORY: Duration = Duration::from_secs(5);
 
 /// How often a short workload's pods are looked at. The first look waits as long, so most rollouts need none.
@@ -48,6 +48,8 @@ struct Slot {
     queued: Option<Action>,
     in_flight: bool,
     in_backlog: bool,
+    /// Its latest action makes a copy where there was none.
+    is_first_copy: bool,
     last: Option<Box<Past>>,
     inspected: Option<Box<(Inspection, Instant)>>,
     /// What scales the copy, at which replicas that was asked, and when.
@@ -113,11 +115,11 @@ impl Lane {
             Action::FindScaler { is_known: true, .. } => SCALER_PERIOD,
             _ => delay,
         };
-        let is_first_copy = matches!(action, Action::Apply { uid: None, .. }) && slot.last.is_none();
+        slot.is_first_copy = matches!(action, Action::Apply { uid: None, .. }) && slot.last.is_none();
         slot.queued = Some(action);
         if is_urgent && delay.is_zero() {
             self.queue.deliver_first(key.clone());
-        } else if !is_first_copy {
+        } else if !slot.is_first_copy {
             self.queue.deliver_after(key.clone(), delay);
         } else if !std::mem::replace(&mut slot.in_backlog, true) {
             self.backlog.lock().push_back(key.clone());
@@ -200,7 +202,7 @@ impl Lane {
         slots.retain(|_, slot| {
             let matters = |past: &Past| match past.attempt.outcome {
                 Outcome::Altered { .. } => true,
-                Outcome::Applied if past.repeats == 0 => past.ended.elapsed() < SHORT_MEMORY,
+                Outcome::Applied if slot.is_first_copy => past.ended.elapsed() < SHORT_MEMORY,
                 _ => past.ended.elapsed() < MEMORY,
             };
             let is_autoscaled = slot.scaler.as_deref().is_some_and(|(.., at)| at.elapsed() < MEMORY);
@@ -327,9 +329,11 @@ mod tests {
             let (action, _) = lane.begin(&key(name)).unwrap();
             lane.end(&key(name), action.intent(), Outcome::Applied);
         }
-        assert!(tokio::time::timeout(MEMORY, lane.next()).await.is_err());
-        lane.sweep();
-        assert!(lane.slots.lock().is_empty());
+        for (wait, remembered) in [(SHORT_MEMORY, 1), (MEMORY, 0)] {
+            assert!(tokio::time::timeout(wait, lane.next()).await.is_err());
+            lane.sweep();
+            assert_eq!(lane.slots.lock().len(), remembered);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -35,6 +35,9 @@ impl Writer {
         else {
             return Outcome::Overtaken;
         };
+        if client.wait_out_throttle().await {
+            return Outcome::Overtaken;
+        }
         let job = Job { writer: self, member, client, store: &store, ticket: store.ticket(), key, kind };
         let in_conflict =
             matches!(last, Some(Attempt { outcome: Outcome::Failed(p), .. }) if p.is_conflict());

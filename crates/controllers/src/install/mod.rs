@@ -243,13 +243,6 @@ async fn install(
         objects.push((key, json!({"metadata": metadata, "spec": crd.spec})));
     }
 
-    let editor = guards::stock_editor();
-    if overwrites
-        && let Some(patch) = hub.get(&editor).await?.as_ref().and_then(guards::without_impersonation)
-    {
-        hub.call(&editor, Verb::Merge(&patch)).await?;
-    }
-
     let mut made_guard = false;
     for (key, content) in objects {
         match hub.get(&key).await? {
@@ -264,7 +257,18 @@ async fn install(
         hub.call(&key, Verb::Apply(&key.object(content))).await?;
         made_guard |= &*key.name == guards::KEEP_ORPHAN;
     }
+    if overwrites && let Err(error) = forbid_impersonation(hub).await {
+        tracing::warn!(%error, "cannot take impersonation from the role edit, so its holders can act as ServiceAccounts");
+    }
     Ok(made_guard)
+}
+
+async fn forbid_impersonation(hub: &Client) -> Result<(), federate_informer::Error> {
+    let editor = guards::stock_editor();
+    match hub.get(&editor).await?.as_ref().and_then(guards::without_impersonation) {
+        Some(patch) => hub.call(&editor, Verb::Merge(&patch)).await.map(drop),
+        None => Ok(()),
+    }
 }
 
 /// Whether `live` is `wanted`, give or take what the API server defaults and omits.

@@ -220,16 +220,16 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
-            #[test]
-            fn escaped_text_comes_back_as_it_was(text in r"(\$|\$\{cluster\.|name|labels\.|\}|é){0,8}") {
-                let member = Member { name: "${cluster.name}", labels: &Labels::new() };
-                prop_assert_eq!(expand_text(&text.replace("${cluster.", "$${cluster."), member), Ok(text.clone()));
-                let has_variable = text.contains("${cluster.");
-    prop_assert!(expand_text(&text, member).is_ok() || has_variable);
-            }
+        #[test]
+        fn escaped_text_comes_back_as_it_was(text in r"(\$|\$\{cluster\.|name|labels\.|\}|é){0,8}") {
+            let member = Member { name: "${cluster.name}", labels: &Labels::new() };
+            prop_assert_eq!(expand_text(&text.replace("${cluster.", "$${cluster."), member), Ok(text.clone()));
+            let has_variable = text.contains("${cluster.");
+            prop_assert!(expand_text(&text, member).is_ok() || has_variable);
         }
+    }
 
     #[test]
     fn a_failure_says_why_without_quoting_values() {

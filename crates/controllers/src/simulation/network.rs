@@ -5,6 +5,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 use federate_informer::{Client, Error, Key, Query, Request, Transport, Verb, WatchStream, credential};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use jiff::Timestamp;
+use kube::core::Status;
 use serde_json::{Value, json};
 use tokio::time::{sleep, sleep_until};
 
@@ -64,7 +65,14 @@ impl Network {
             Weather::Silent => pending().await,
             Weather::Down => Err(broken()),
             Weather::Lossy if self.world.lock().chance(0.15) => {
-                Err(self.world.lock().pick(&[broken(), refusal(429), refusal(500)]))
+                // The judge does not know how long the hub's caches would then be behind.
+                let seconds = if self.site == Site::Hub { 1 } else { self.world.lock().pick(&[1, 1, 30]) };
+                let throttling = json!({"code": 429, "details": {"retryAfterSeconds": seconds}});
+                Err(self.world.lock().pick(&[
+                    broken(),
+                    serde_json::from_value::<Status>(throttling).unwrap().into(),
+                    refusal(500),
+                ]))
             }
             weather => Ok(weather),
         }
@@ -78,6 +86,12 @@ impl Network {
     async fn write(&self, key: &Key, verb: Verb<'_>) -> Result<Value, Error> {
         self.travel().await;
         let weather = self.reach().await?;
+        if let (Weather::Lossy, Site::Member(_), Verb::Apply(object)) = (weather, self.site, verb)
+            && self.world.lock().chance(0.1)
+        {
+            // As a webhook might, it quotes what it refuses.
+            return Err(Status::failure(&format!("not {}", object["data"]), "Invalid").with_code(422).into());
+        }
         let answer = match (self.defect, verb) {
             (Some(Defect::CreatesBlindly), Verb::Apply(object)) => {
                 let mut object = object.clone();

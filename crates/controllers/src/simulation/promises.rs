@@ -1,9 +1,6 @@
 //! The judge. It reads the servers, and none of the controller's caches or plans.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use federate_api::{
     Mode, Names, Record,
@@ -50,8 +47,9 @@ pub struct Judge {
     audible_since: Option<Instant>,
     is_silent: bool,
     deaf_until: Instant,
-    /// Every choice of members that a user has made.
-    chosen: BTreeSet<Names>,
+    /// The members that the policy names now, and its earlier choices, each as in `lapsed`.
+    chosen: Option<Names>,
+    unchosen: BTreeMap<Names, Duration>,
 }
 
 fn record(object: &Value) -> Option<Record> {
@@ -98,7 +96,7 @@ fn allowed_by(object: &Value) -> Vec<(&'static str, Act)> {
 
 impl Judge {
     pub fn new() -> Self {
-        let (standing, lapsed, chosen) = Default::default();
+        let (standing, lapsed, chosen, unchosen) = Default::default();
         Self {
             standing,
             lapsed,
@@ -107,6 +105,7 @@ impl Judge {
             is_silent: false,
             deaf_until: Instant::now(),
             chosen,
+            unchosen,
         }
     }
 
@@ -122,7 +121,8 @@ impl Judge {
         }
         self.audible_since = matches!(hub.weather, Weather::Fine | Weather::Stale)
             .then(|| self.deaf_until.max(Instant::now()));
-        self.chosen.extend(chosen(hub));
+        self.unchosen
+            .extend(std::mem::replace(&mut self.chosen, chosen(hub)).map(|names| (names, self.audible)));
 
         for key in keys {
             let grave = hub.get(&Grave::key(key));
@@ -185,10 +185,15 @@ impl Judge {
         let earlier = old.and_then(self::record).unwrap_or_default();
         // A chosen member that has never answered is not listed yet.
         let is_dropped = |member: &str| {
-            self.chosen.iter().any(|chosen| {
-                !chosen.contains(member)
-                    && record.members.as_ref().is_some_and(|members| members.is_subset(chosen))
-            })
+            self.unchosen
+                .iter()
+                .filter(|(_, at)| self.audible() < **at + GRACE)
+                .map(|(names, _)| names)
+                .chain(&self.chosen)
+                .any(|chosen| {
+                    !chosen.contains(member)
+                        && record.members.as_ref().is_some_and(|members| members.is_subset(chosen))
+                })
         };
         let is_unasked = |member: &&'static str| {
             let leaves = record.leaving.contains(*member) && !earlier.leaving.contains(*member);

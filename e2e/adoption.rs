@@ -33,6 +33,8 @@ fn an_app_is_adopted_and_released_unnoticed() {
     }
     for member in &s.members[..2] {
         member.kubectl("wait --for=condition=Complete job/once --timeout=90s");
+        // Its controller first looks at it after 15 s, and the hub's status follows that.
+        await_eq(|| member.condition("horizontalpodautoscalers/scaled", "ScalingActive").is_object(), true);
         [WEB, "deployments/scaled"]
             .iter()
             .for_each(|name| drop(member.kubectl(&format!("rollout status {name} --timeout=90s"))));

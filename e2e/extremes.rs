@@ -118,5 +118,5 @@ fn what_is_nested_too_deep_is_refused_and_stops_nothing_else() {
     s.await_event("nested deeper than federate's limit");
     s.await_event("nested deeper than 100 levels");
     assert_eq!([s.presence("widgets/deep"), s.presence("configmaps/overridden")], [[false; 3]; 2]);
-    s.hub.kubectl("delete widget/deep placement/deep configmap/overridden");
+    s.hub.kubectl("delete widgets.nested.example/deep placement/deep configmap/overridden");
 }

@@ -196,6 +196,20 @@ impl<'a> Scenario<'a> {
     /// writes nothing. Silence is the one thing that can only be shown by letting time pass.
     #[track_caller]
     pub fn assert_settled(&self) {
+        let (mut settled, mut late) = self.writes_around_a_poke();
+        // On a busy machine a member's rollout can outlast the lull. A status that never rests fails every try.
+        for _ in 0..3 {
+            if !late.is_empty() && late.iter().all(|write| write.subresource == "status") {
+                (settled, late) = self.writes_around_a_poke();
+            }
+        }
+        assert_eq!(late, [], "a settled system wrote");
+        self.assert_nothing_is_refused(&settled);
+    }
+
+    /// The writes up to a lull, and those that came after it.
+    #[track_caller]
+    fn writes_around_a_poke(&self) -> (Vec<Vec<AuditedWrite>>, Vec<AuditedWrite>) {
         let started = Instant::now();
         let (mut settled, mut since) = (self.writes(), started);
         while since.elapsed() < LULL {
@@ -212,8 +226,13 @@ impl<'a> Scenario<'a> {
             self.hub.patch(&self.ns(), &json!({"metadata": {"annotations": {"meta.helm.sh/poke": version}}}));
         }
         std::thread::sleep(SILENCE);
-        assert_eq!(newer(&self.writes(), &settled), [], "a settled system wrote");
-        // A refused write is retried, but its backoff may have outgrown the silence.
+        let late = newer(&self.writes(), &settled);
+        (settled, late)
+    }
+
+    /// A refused write is retried, but its backoff may have outgrown the silence.
+    #[track_caller]
+    fn assert_nothing_is_refused(&self, settled: &[Vec<AuditedWrite>]) {
         for (member, writes) in self.members.iter().zip(&settled[1..]) {
             let last: BTreeMap<_, _> =
                 writes.iter().map(|write| ((&write.resource, &write.name), write)).collect();

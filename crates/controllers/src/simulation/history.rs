@@ -52,6 +52,7 @@ pub fn apply(world: &mut World, key: &Key, manifest: &Value) {
     json_patch::merge(&mut object, manifest);
     let now = world.now();
     world.hub.store(key, object, now);
+    world.judge.observe(&world.hub, &[]);
 }
 
 /// Gives every object on the hub new content, and the replicas that it has.

@@ -94,8 +94,11 @@ fn a_policy_that_places_nothing_keeps_the_last_placement() {
 fn a_member_whose_labels_are_unknown_is_neither_added_nor_removed() {
     let mut snapshot = pinned(on(&["a"]));
     (snapshot.site(0).labels, snapshot.site(1).labels) = (None, None);
-    snapshot.set_policy(on(&["b", "c"]));
+    snapshot.set_policy(json!({"clusters": {"labelSelector": {"matchExpressions": [{"key": "tier", "operator": "DoesNotExist"}]}}}));
     assert_eq!(snapshot.claim().members, Some(names(&["a", "c"])));
+    // Its name is known all the same.
+    snapshot.set_policy(on(&["b", "c"]));
+    assert_eq!(snapshot.claim().members, Some(names(&["c"])));
 }
 
 #[test]

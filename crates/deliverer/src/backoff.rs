@@ -15,10 +15,11 @@ impl Backoff {
     /// `first * 2^attempt`, capped at `max`, less up to 20%.
     ///
     /// The jitter spreads out keys that failed together. It only shortens, so `max` is a true bound.
+    /// It comes from `fastrand`, which a simulation can seed.
     pub fn delay(&self, attempt: u32) -> Duration {
         let doubled = self.first.as_nanos().saturating_mul(2u128.saturating_pow(attempt));
         let capped = doubled.min(self.max.as_nanos());
-        Duration::from_nanos_u128(capped - rand::random_range(0..=capped / 5))
+        Duration::from_nanos_u128(capped - fastrand::u128(..=capped / 5))
     }
 }
 

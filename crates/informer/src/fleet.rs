@@ -7,10 +7,13 @@ use std::sync::{
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Change, Fault, Health, Link, Member, Resource, Timing, Watch, post::Demand};
+use crate::{
+    Change, Fault, Health, Link, Member, Resource, Timing, Watch,
+    post::{Demand, Order},
+};
 
 /// What happened to a member.
 #[derive(Debug)]
@@ -23,7 +26,7 @@ pub enum Event<'a, T> {
 
 type Listener<T> = dyn Fn(&Arc<str>, Event<'_, T>) + Send + Sync;
 
-type Watches<T> = Vec<(Arc<Watch<T>>, watch::Sender<Demand>)>;
+type Watches<T> = Vec<(Arc<Watch<T>>, Arc<Order>)>;
 
 pub(crate) struct Shared<T> {
     pub timing: Timing,
@@ -77,15 +80,15 @@ impl<T: Send + Sync + 'static> Fleet<T> {
             let demand = if is_wanted { Demand::Wanted } else { Demand::Unwanted };
             let known = retired.iter().position(|(old, _)| Arc::ptr_eq(old, &watch));
             has_new |= known.is_none();
-            let sender = known.map_or_else(|| watch::Sender::new(demand), |index| retired.remove(index).1);
-            sender.send_if_modified(|old| std::mem::replace(old, demand) != demand);
-            current.push((watch, sender));
+            let order = known.map_or_else(|| Order::new(demand), |index| retired.remove(index).1);
+            order.set(demand);
+            current.push((watch, order));
         }
-        for (_, sender) in &retired {
-            sender.send_replace(Demand::Retired);
+        for (_, order) in &retired {
+            order.set(Demand::Retired);
         }
         if has_new || !retired.is_empty() {
-            self.members.iter().for_each(|running| running.member.set_watches(&current));
+            self.members().iter().for_each(|member| member.set_watches(&current));
         }
     }
 

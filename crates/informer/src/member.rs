@@ -11,7 +11,7 @@ use tokio::{
 use crate::{
     Change, Client, Error, Event, Health, Key, Link, Observed, Resource, Store, Topology, Watch,
     fleet::Shared,
-    post::{Demand, Post},
+    post::{Order, Post},
 };
 
 /// Zones change rarely, and listing a large cluster's nodes is not free.
@@ -40,14 +40,14 @@ impl<T> Member<T> {
     }
 
     /// Gives it a store for each of these watches. One that it already has is kept.
-    pub(crate) fn set_watches(&self, watches: &[(Arc<Watch<T>>, watch::Sender<Demand>)]) {
+    pub(crate) fn set_watches(&self, watches: &[(Arc<Watch<T>>, Arc<Order>)]) {
         self.posts.send_modify(|posts| {
-            let posts_of = |(origin, demand): &(Arc<Watch<T>>, watch::Sender<Demand>)| {
+            let posts_of = |(origin, order): &(Arc<Watch<T>>, Arc<Order>)| {
                 let kept: Vec<_> =
                     posts.iter().filter(|post| Arc::ptr_eq(&post.origin, origin)).cloned().collect();
                 let open = |watch: Watch<T>| {
                     let store = Arc::new(Store::new(watch.resource()));
-                    Arc::new(Post { origin: origin.clone(), watch, store, demand: demand.subscribe() })
+                    Arc::new(Post { origin: origin.clone(), watch, store, order: order.clone() })
                 };
                 match kept.is_empty() {
                     true => origin.confined_to(self.namespaces.as_deref()).into_iter().map(open).collect(),
@@ -181,8 +181,9 @@ impl<T> Member<T> {
         let mut health = self.health.subscribe();
         while health.wait_for(|health| health.ready).await.is_ok() {
             tokio::select! {
-                _ = async { tokio::join!(self.run_posts(link, shared), self.refresh_topology(link, shared)) } => {}
+                biased;
                 _ = async { health.wait_for(|health| !health.ready).await.is_ok() } => {}
+                _ = async { tokio::join!(self.run_posts(link, shared), self.refresh_topology(link, shared)) } => {}
             }
         }
     }
@@ -206,6 +207,7 @@ impl<T> Member<T> {
             running.extend(current.iter().filter(is_new).cloned().map(serve));
             started = current;
             tokio::select! {
+                biased;
                 _ = posts.changed() => {}
                 Some(()) = running.next() => {}
             }

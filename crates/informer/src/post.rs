@@ -2,8 +2,9 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::{Notify, Semaphore},
     time::sleep,
 };
 
@@ -21,12 +22,44 @@ pub(crate) enum Demand {
     Retired,
 }
 
+/// A kind's demand, for every member. Unlike a `watch` channel, it wakes them in an order that repeats.
+pub(crate) struct Order {
+    demand: Mutex<Demand>,
+    changed: Notify,
+}
+
+impl Order {
+    pub fn new(demand: Demand) -> Arc<Self> {
+        Arc::new(Self { demand: Mutex::new(demand), changed: Notify::new() })
+    }
+
+    pub fn set(&self, demand: Demand) {
+        if std::mem::replace(&mut *self.demand.lock(), demand) != demand {
+            self.changed.notify_waiters();
+        }
+    }
+
+    fn is(&self, demand: Demand) -> bool {
+        *self.demand.lock() == demand
+    }
+
+    async fn until(&self, demand: Demand) {
+        loop {
+            let changed = self.changed.notified();
+            if self.is(demand) {
+                return;
+            }
+            changed.await;
+        }
+    }
+}
+
 pub(crate) struct Post<T> {
     /// The fleet's watch, of which `watch` is all or one namespace.
     pub origin: Arc<Watch<T>>,
     pub watch: Watch<T>,
     pub store: Arc<Store<T>>,
-    pub demand: watch::Receiver<Demand>,
+    pub order: Arc<Order>,
 }
 
 /// Whether a failed list means that there is nothing for us to find, as opposed to a fault that may pass.
@@ -51,7 +84,7 @@ impl<T> Post<T> {
             };
             let mut is_needed = tokio::select! {
                 biased;
-                () = self.until(Demand::Wanted) => true,
+                () = self.order.until(Demand::Wanted) => true,
                 found = scout => found,
             };
             loop {
@@ -59,38 +92,33 @@ impl<T> Post<T> {
                     self.store.rouse();
                     // Boxed, so that a kind at rest holds no room for a watch.
                     tokio::select! {
+                        biased;
                         never = Box::pin(follow()) => match never {},
                         () = self.until_idle() => {}
                     }
                 }
                 self.store.rest();
                 notify(Change::Synced);
-                self.until(Demand::Wanted).await;
+                self.order.until(Demand::Wanted).await;
                 is_needed = true;
             }
         };
         tokio::select! {
             biased;
-            () = self.until(Demand::Retired) => {}
+            () = self.order.until(Demand::Retired) => {}
             () = serve => {}
-        }
-    }
-
-    async fn until(&self, demand: Demand) {
-        if self.demand.clone().wait_for(|now| *now == demand).await.is_err() {
-            std::future::pending::<()>().await;
         }
     }
 
     async fn until_idle(&self) {
         loop {
-            self.until(Demand::Unwanted).await;
+            self.order.until(Demand::Unwanted).await;
             sleep(LINGER).await;
             let has_nothing = match self.store.error() {
                 Some(error) => rules_out(&error),
                 None => self.store.is_synced() && self.store.is_empty(),
             };
-            if has_nothing && *self.demand.borrow() == Demand::Unwanted {
+            if has_nothing && self.order.is(Demand::Unwanted) {
                 return;
             }
         }

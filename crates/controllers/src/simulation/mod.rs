@@ -1,8 +1,7 @@
 //! Seeded histories of users and faults, played against the real caches, engine and status on a virtual clock.
 //!
 //! `server` is an API server in memory, `network` the faulty way to it, `history` what users and faults do, and
-//! `promises` the judge. The seed fixes every step and fault. It does not fix the controller's jitter, so a failure
-//! also prints all that happened.
+//! `promises` the judge. The seed fixes every step and fault, and the controller's jitter.
 
 mod history;
 mod network;
@@ -140,10 +139,12 @@ fn stage(
     defect: Option<Defect>,
     script: impl AsyncFnOnce(&Shared) -> Result<(), String>,
 ) -> Result<(), String> {
+    fastrand::seed(seed);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
         let world = Arc::new(Mutex::new(World::new(seed)));
         let verdict = tokio::select! {
+            biased;
             verdict = script(&world) => verdict,
             () = supervise(&world, defect) => unreachable!(),
         };
@@ -157,12 +158,11 @@ fn variable(name: &str) -> Option<u64> {
 
 #[test]
 fn no_history_breaks_a_promise() {
-    let histories = variable("FEDERATE_HISTORIES").unwrap_or(100);
+    let all = variable("FEDERATE_SEED")
+        .map_or(0..variable("FEDERATE_HISTORIES").unwrap_or(100), |seed| seed..seed + 1);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let run = |first: usize| {
-        let seeds = (first as u64..histories)
-            .step_by(threads)
-            .map(|index| variable("FEDERATE_SEED").unwrap_or(index));
+        let seeds = all.clone().skip(first).step_by(threads);
         let failure = |seed| {
             let outcome = std::panic::catch_unwind(|| stage(seed, None, play));
             Some((seed, outcome.unwrap_or_else(|_| Err("the controller panicked".into())).err()?))
@@ -180,6 +180,16 @@ fn no_history_breaks_a_promise() {
             .map(|(seed, story)| format!("FEDERATE_SEED={seed}: {}", story.lines().last().unwrap())),
     );
     assert!(failures.is_empty(), "{summary:#?}");
+}
+
+#[test]
+fn a_seed_always_tells_the_same_story() {
+    let told = async |world: &Shared| play(world).await.and(Err("the end".into()));
+    for seed in 0..20 {
+        let [first, second] = [(); 2].map(|()| stage(seed, None, told).unwrap_err());
+        let parting = first.lines().zip(second.lines()).find(|(first, second)| first != second);
+        assert_eq!(parting, None, "FEDERATE_SEED={seed}");
+    }
 }
 
 #[test]

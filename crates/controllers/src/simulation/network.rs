@@ -127,7 +127,7 @@ impl Network {
 
     /// The first event for `query` after `version`, with its own version.
     async fn next_event(&self, query: &Query, epoch: u32, version: u64) -> Result<(Vec<u8>, u64), Error> {
-        let mut stirred = self.world.lock().server(self.site).stirred.subscribe();
+        let stirred = self.world.lock().server(self.site).stirred.clone();
         loop {
             let found = {
                 let mut world = self.world.lock();
@@ -148,7 +148,7 @@ impl Network {
                 sleep_until(arrival).await;
                 return Ok((text, version));
             }
-            stirred.changed().await.unwrap();
+            stirred.notified().await;
         }
     }
 }

@@ -8,7 +8,7 @@ use federate_informer::{Error, Key, Query, Verb, version_of};
 use jiff::Timestamp;
 use kube::core::Status;
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::Instant};
+use tokio::{sync::Notify, time::Instant};
 
 use super::network::Weather;
 use crate::model::{items, remove};
@@ -33,7 +33,7 @@ pub struct Server {
     /// Raising it ends every watch.
     pub epoch: u32,
     /// Signals a new event, weather or epoch.
-    pub stirred: watch::Sender<()>,
+    pub stirred: Arc<Notify>,
     uids: u32,
 }
 
@@ -94,7 +94,7 @@ impl Server {
             log: Vec::new(),
             weather: Weather::Fine,
             epoch: 0,
-            stirred: watch::Sender::default(),
+            stirred: Arc::default(),
             uids: 0,
         }
     }
@@ -113,12 +113,12 @@ impl Server {
 
     pub fn set_weather(&mut self, weather: Weather) {
         self.weather = weather;
-        self.stirred.send_replace(());
+        self.stirred.notify_waiters();
     }
 
     pub fn break_watches(&mut self) {
         self.epoch += 1;
-        self.stirred.send_replace(());
+        self.stirred.notify_waiters();
     }
 
     /// Goes back to an earlier state, versions included.
@@ -134,7 +134,7 @@ impl Server {
             None => self.objects.remove(key),
         };
         self.log.push(Event { key: key.clone(), version: self.version, at: Instant::now(), old, new });
-        self.stirred.send_replace(());
+        self.stirred.notify_waiters();
     }
 
     /// Creates or replaces an object, or removes one that is deleted and has no finalizer left.

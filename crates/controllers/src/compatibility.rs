@@ -55,7 +55,7 @@ fn tombstones_and_revisions_are_found_under_their_names() {
     let (mut graves, mut revisions) = (0, 0);
     for (key, object) in hub() {
         if key.resource == crate::hub::TOMBSTONE {
-            graves += crate::hub::Grave::read(&key, object).iter().count();
+            graves += crate::model::Grave::read(&key, object).iter().count();
         } else if key.resource.kind == "ReplicaSet" {
             revisions += StoredRevision::read(&key, object).iter().count();
         }

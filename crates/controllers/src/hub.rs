@@ -7,10 +7,10 @@ use std::sync::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use federate_api::{
-    Cluster, ClusterSet, Tombstone, TombstoneSpec,
+    Cluster, ClusterSet,
     keys::{HUB_ONLY, KUBECONFIG, SYSTEM_NAMESPACE},
 };
-use federate_informer::{Client, Error, Key, Query, Resource, Store, version_of};
+use federate_informer::{Client, Error, Key, Query, Resource, Store};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ use crate::{
     catalog::Defined,
     install::guards,
     kinds::{self, Discovered, Kind},
-    model::{Digest, HubObject, Revision, StoredRevision, TEMPLATE_HASH, text, time},
+    model::{Grave, HubObject, Revision, StoredRevision, TEMPLATE_HASH, text, time},
     pause::{
         gate::{self, InFlight},
         switch::{self, Switch},
@@ -55,41 +55,6 @@ impl std::ops::Deref for Shelf {
 
     fn deref(&self) -> &Cache<HubObject> {
         &self.cache
-    }
-}
-
-/// A Tombstone, with the object that it stands for.
-#[derive(Clone)]
-pub struct Grave {
-    pub of: Key,
-    pub uid: String,
-    pub version: u64,
-    pub spec: TombstoneSpec,
-}
-
-impl Grave {
-    /// Reads a Tombstone, unless it is malformed.
-    pub fn read(key: &Key, object: Value) -> Option<Self> {
-        let version = version_of(&object).ok()?;
-        let Tombstone { metadata, spec } = serde_json::from_value(object).ok()?;
-        let object = &spec.object;
-        let resource = match kinds::special(&object.group, &object.kind) {
-            Some(kind) => kind.resource(),
-            None => Resource::intern(
-                &object.group,
-                object.version.as_ref()?,
-                &object.kind,
-                object.plural.as_ref()?,
-            )?,
-        };
-        let of = resource.key(&object.namespace, &object.name);
-        (Self::key(&of) == *key).then_some(Self { of, uid: metadata.uid?, version, spec })
-    }
-
-    /// Where an object's Tombstone is stored.
-    pub fn key(of: &Key) -> Key {
-        let digest = Digest::of(&json!([of.resource.group, of.resource.kind, of.namespace, of.name]));
-        TOMBSTONE.key(SYSTEM_NAMESPACE, &format!("{}-{digest}", of.resource.kind.to_lowercase()))
     }
 }
 

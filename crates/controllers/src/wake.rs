@@ -1,7 +1,7 @@
 //! Maps what changes, on the hub and in members, to the keys that must be planned again.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     convert::Infallible,
     sync::{
         Arc,
@@ -18,9 +18,9 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     catalog::Defined,
-    hub::{Grave, Hub, definition_of},
+    hub::{Hub, definition_of},
     kinds::{Autoscaler, Binding, ENDPOINT_SLICE, Kind, Service},
-    model::{Copy, HubObject, Shape, StoredRevision},
+    model::{Copy, Grave, HubObject, Shape, StoredRevision},
     policy::{Policy, Site},
 };
 
@@ -44,7 +44,7 @@ pub struct Waker {
     /// Since when each object has had a change that some member lacks.
     changes: Mutex<HashMap<Key, Instant>>,
     /// Those of them that were edited, as opposed to created. They overtake any backlog.
-    edits: Mutex<HashSet<Key>>,
+    edits: Mutex<BTreeSet<Key>>,
     /// Signals that the hub's CRDs have changed.
     pub definitions: Notify,
     /// Signals that a kind may have come into use, or gone out of it.

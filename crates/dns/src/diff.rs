@@ -384,5 +384,23 @@ mod tests {
             ["one", "two"].iter().for_each(|writer| drop(publish(&mut zone, &intent(writer, &[]))));
             prop_assert_eq!(lines(&zone), original);
         }
+
+        #[test]
+        fn a_mark_reads_back_from_a_zone_file_and_only_a_whole_one_counts(
+            at in r"(\*\.)?[a-z]{1,9}\.example",
+            federation in "[a-z-]{1,63}",
+            object in "Service/[a-z-]{1,63}/[a-z.]{1,253}",
+            lacking in 0..3usize,
+        ) {
+            let (at, mark) = (name(&at), Mark { federation, hub: "hub".into(), object });
+            let read = |text: &str| {
+                let set = RecordSet::read(Mark::name_for(&at).unwrap(), Kind::Txt, 60, [text]);
+                Mark::read(&RecordSet::read(set.name.clone(), Kind::Txt, 60, set.written()))
+            };
+            let text = mark.text();
+            let mut fields = Vec::from_iter(text.split(','));
+            fields.remove(lacking);
+            prop_assert_eq!((read(&text), read(&fields.join(","))), (Some((at.clone(), mark)), None));
+        }
     }
 }

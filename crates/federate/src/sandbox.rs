@@ -132,8 +132,11 @@ fn say_stopped(dir: &Path) {
     say(format!("The sandbox is stopped; `federate up{}` resumes it with its data.", dir_flag(dir)));
 }
 
-async fn next_steps(sandbox: &Sandbox, dir: &Path, detached: bool) -> String {
-    let kubectl = sandbox.kubectl();
+/// Commands that show a federation at work.
+async fn tour(sandbox: &Sandbox) -> String {
+    let Some(member) = sandbox.members().first().map(|member| quoted(&sandbox.kubeconfig(member))) else {
+        return "federate join NAME --cluster-kubeconfig FILE".into();
+    };
     let deploy = if Path::new(EXAMPLE).exists() {
         format!("apply -f {EXAMPLE}")
     } else {
@@ -142,6 +145,13 @@ async fn next_steps(sandbox: &Sandbox, dir: &Path, detached: bool) -> String {
     let port = sandbox.dns_address().port();
     let name = sandbox.dns_name("hello", "default").await;
     let dig = name.map(|name| format!("\n  dig @127.0.0.1 -p {port} +short {name}")).unwrap_or_default();
+    format!(
+        "kubectl {deploy}\n  kubectl rollout status deployment/hello\n  kubectl --kubeconfig {member} get pods{dig}"
+    )
+}
+
+async fn next_steps(sandbox: &Sandbox, dir: &Path, detached: bool) -> String {
+    let (kubectl, tour) = (sandbox.kubectl(), tour(sandbox).await);
     let down = format!("`federate down{}`", dir_flag(dir));
     let (place, stop) =
         if detached { ("", down) } else { (" in another terminal", format!("Ctrl-C or {down}")) };
@@ -152,15 +162,12 @@ The sandbox is ready. Try this{place}:
   export KUBECONFIG={hub}
   export PATH={bin}:\"$PATH\"
   kubectl get clusters
-  kubectl {deploy}
-  kubectl rollout status deployment/hello
-  kubectl --kubeconfig {member} get pods{dig}
+  {tour}
 
 Its nodes are simulated, so no container really runs. Logs are in {logs}.
 Stop it with {stop}.",
         hub = quoted(&sandbox.kubeconfig("hub")),
         bin = quoted(kubectl.parent().unwrap_or(&kubectl)),
-        member = quoted(&sandbox.kubeconfig("member-1")),
         logs = sandbox.logs().display(),
     )
 }

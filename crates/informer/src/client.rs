@@ -144,7 +144,8 @@ pub trait Transport: Send + Sync {
     ) -> BoxFuture<'a, Result<WatchStream, Error>>;
 }
 
-/// A cheap handle on a [`Transport`]. After a 429, it and its clones send nothing for as long as the server asked.
+/// A cheap handle on a [`Transport`]. After a 429, it and its clones hold all but new watches back for as long as the
+/// server asked.
 #[derive(Clone)]
 pub struct Client {
     transport: Arc<dyn Transport>,
@@ -247,8 +248,17 @@ impl Client {
 
     /// Deletes exactly this object, as it was read. One that is already gone is no error.
     pub async fn delete(&self, key: &Key, object: &Value) -> Result<(), Error> {
+        self.delete_at(key, object, Some(crate::version_of(object)?)).await
+    }
+
+    /// The same, whatever controllers have added to it since it was read.
+    pub async fn discard(&self, key: &Key, object: &Value) -> Result<(), Error> {
+        self.delete_at(key, object, None).await
+    }
+
+    async fn delete_at(&self, key: &Key, object: &Value, version: Option<u64>) -> Result<(), Error> {
         let uid = object["metadata"]["uid"].as_str().ok_or(Error::Malformed)?;
-        match self.call(key, Verb::Delete { uid, version: Some(crate::version_of(object)?) }).await {
+        match self.call(key, Verb::Delete { uid, version }).await {
             Err(error) if error.code() != Some(404) => Err(error),
             _ => Ok(()),
         }

@@ -20,11 +20,11 @@ use super::{
 use crate::{
     CommandError, Progress,
     catalog::{Defined, discovery},
-    hub::{CRD, Grave, PLACEMENT},
+    hub::{CRD, PLACEMENT},
     install::Identity,
     kinds::{self, Kind},
     membership::{Reached, not_a_member, reach_all, settled_identity},
-    model::{Digest, is_reserved, text},
+    model::{Digest, Grave, is_reserved, text},
     pause::switch::Switch,
 };
 

@@ -18,11 +18,7 @@ use crate::{
     catalog::discovery,
     hub::TOMBSTONE,
     kinds,
-    membership::{
-        Reached,
-        account::{copies, discard},
-        reach_all, settled_identity,
-    },
+    membership::{Reached, account::copies, reach_all, settled_identity},
     model::{is_ours, is_reserved, items},
     pause::{await_controller, switch::Switch},
 };
@@ -124,7 +120,7 @@ pub async fn release(
             &spec.object.namespace
         };
         if let Some(key) = TOMBSTONE.key_of(&stored).filter(|_| namespace.is_none_or(|name| name == holder)) {
-            discard(hub, &key, &stored).await.map_err(CommandError::Hub)?;
+            hub.discard(&key, &stored).await.map_err(CommandError::Hub)?;
         }
     }
     let mut contents = marked_objects(hub, is_meant).await.map_err(CommandError::Hub)?;

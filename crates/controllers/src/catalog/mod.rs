@@ -53,12 +53,14 @@ pub fn best_version(crd: &Value) -> Option<&Value> {
     served.min_by_key(|version| version["storage"] != true)
 }
 
+/// Whether a CRD's kind is served.
+pub fn is_established(crd: &Value) -> bool {
+    items(&crd["status"]["conditions"]).iter().any(|c| c["type"] == "Established" && c["status"] == "True")
+}
+
 fn defined_kind(crd: &Value) -> Option<&'static dyn Kind> {
     let (spec, names) = (&crd["spec"], &crd["status"]["acceptedNames"]);
-    items(&crd["status"]["conditions"])
-        .iter()
-        .find(|c| c["type"] == "Established" && c["status"] == "True")?;
-    let version = best_version(crd)?;
+    let version = best_version(crd).filter(|_| is_established(crd))?;
     let (group, subresources) = (text(&spec["group"]), &version["subresources"]);
     let status = &version["schema"]["openAPIV3Schema"]["properties"]["status"];
     Discovered {

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::Engine;
 use crate::{
-    hub::{Grave, status_patch},
+    hub::status_patch,
+    model::Grave,
     plan::{Action, Notice, Plan, Report, Snapshot},
 };
 

@@ -4,8 +4,8 @@
 //! wakes the object, and delays the next action if that repeats the last. The same delay slows a fight with
 //! something in the member that keeps undoing a write.
 //!
-//! First copies wait in a backlog, which everything else overtakes. So a member that is being filled gets an edit
-//! at once, and a copy that waits costs little memory.
+//! First copies wait in a backlog, which everything else overtakes. So in a member that is being filled, an edit
+//! waits only for the requests that are under way, and a copy that waits costs little memory.
 
 use std::{
     collections::{HashMap, VecDeque},

@@ -9,7 +9,6 @@ mod lane;
 mod observe;
 mod report;
 mod revise;
-
 mod store;
 mod write;
 
@@ -19,9 +18,8 @@ use federate_deliverer::Backoff;
 use federate_informer::{Error, Key};
 use futures::future::select_all;
 use lane::Lanes;
-pub use report::Reporter;
+pub use report::{LONGEST_MESSAGE, Reporter};
 use tokio::task::JoinSet;
-
 use write::Writer;
 pub use write::failure;
 

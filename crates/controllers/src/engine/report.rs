@@ -17,6 +17,9 @@ use crate::{
 /// The hub keeps an Event for an hour, and a problem that lasts must stay visible.
 pub const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
 
+/// Of an Event, whose message may quote a user's text of any length.
+pub const LONGEST_MESSAGE: usize = 4096;
+
 pub struct Reporter {
     client: Client,
     clock: Arc<dyn Clock>,
@@ -81,7 +84,7 @@ impl Reporter {
             },
             "type": if notice.is_warning { "Warning" } else { "Normal" },
             "reason": notice.reason,
-            "message": message,
+            "message": &message[..message.floor_char_boundary(LONGEST_MESSAGE)],
             "source": {"component": FIELD_MANAGER},
             "firstTimestamp": now,
             "lastTimestamp": now,

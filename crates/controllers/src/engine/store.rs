@@ -1,11 +1,16 @@
 //! Writes to the hub what must outlive the process: records, finalizers, acknowledgements and Tombstones.
 
-use super::Engine;
-use crate::{hub::Grave, model::Global, plan::HubWrite};
+use std::time::Duration;
+
 use federate_api::{Tombstone, TombstoneSpec, keys, v1};
 use federate_informer::{Error, Key, Verb};
 use serde_json::json;
-use std::time::Duration;
+
+use super::Engine;
+use crate::{
+    model::{Global, Grave},
+    plan::HubWrite,
+};
 
 /// How often a paused object looks whether its last write has ended.
 const DRAIN_POLL: Duration = Duration::from_millis(50);

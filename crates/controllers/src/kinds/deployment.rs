@@ -114,3 +114,21 @@ fn max_unavailable(spec: &Value, replicas: u32) -> u32 {
         (unavailable, _) => unavailable.try_into().unwrap_or(u32::MAX),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_percentage_is_rounded_down_and_any_other_text_is_none(percent in 0..=100u32, replicas: u32, other in "%?-?[0-9]{0,30}[a-z ]%?") {
+            let of = |limit: &str| max_unavailable(&serde_json::json!({"strategy": {"rollingUpdate": {"maxUnavailable": limit, "maxSurge": 1}}}), replicas);
+            prop_assert_eq!(u64::from(of(&format!("{percent}%"))), u64::from(replicas) * u64::from(percent) / 100);
+            prop_assert_eq!(of(&other), 0);
+        }
+    }
+}

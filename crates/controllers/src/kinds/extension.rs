@@ -133,3 +133,29 @@ impl Kind for Webhooks {
         needs
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_members_service_is_put_back_whole_or_not_at_all(
+            namespace in "[a-z-]{1,9}",
+            name in "[a-z-]{1,9}",
+            port in 0..100_000u32,
+            separators in "[/:]{2}",
+        ) {
+            let moved = format!("{namespace}{}{name}{}{port}", &separators[..1], &separators[1..]);
+            let mut object = json!({"metadata": {"annotations": {MEMBER_SERVICE: moved}}, "spec": {}});
+            ApiService.prepare(&mut object);
+            let is_whole = separators == "/:" && port <= u16::MAX.into();
+            let service = is_whole.then(|| json!({"namespace": namespace, "name": name, "port": port}));
+            prop_assert_eq!(object["spec"].get("service"), service.as_ref());
+        }
+    }
+}

@@ -10,9 +10,6 @@ use crate::{
     plan::Progress,
 };
 
-/// Keeps one annotation from filling a zone.
-const MOST_HOSTNAMES: usize = 100;
-
 pub struct Service;
 
 impl Kind for Service {
@@ -35,7 +32,7 @@ impl Kind for Service {
             .filter(|name| !name.is_empty());
         (object["spec"]["type"] == "LoadBalancer").then(|| Front {
             has_standard_names: true,
-            hostnames: hostnames.take(MOST_HOSTNAMES).map(str::to_owned).collect(),
+            hostnames: hostnames.map(str::to_owned).collect(),
             backends: vec![text(&object["metadata"]["name"]).to_owned()],
             global: None,
         })

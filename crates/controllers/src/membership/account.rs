@@ -81,7 +81,7 @@ impl<'a> Account<'a> {
     pub async fn revoke(&self) -> Result<(), Error> {
         self.retire(&self.tokens().await?).await?;
         if let Some(account) = self.get_own(&self.account).await? {
-            discard(self.member, &self.account, &account).await.map_err(Error::Member)?;
+            self.member.discard(&self.account, &account).await.map_err(Error::Member)?;
         }
         Ok(())
     }
@@ -99,7 +99,7 @@ impl<'a> Account<'a> {
     /// Deletes these of its [`Account::tokens`].
     pub async fn retire(&self, tokens: &[(Key, Value)]) -> Result<(), Error> {
         for (key, secret) in tokens {
-            discard(self.member, key, secret).await.map_err(Error::Member)?;
+            self.member.discard(key, secret).await.map_err(Error::Member)?;
         }
         Ok(())
     }
@@ -175,7 +175,7 @@ impl<'a> Account<'a> {
             let is_dropped =
                 |key: &Key| key.name == *name && namespaces.iter().all(|kept| *kept != *key.namespace);
             if let Some(key) = bindings.key_of(&old).filter(is_dropped) {
-                discard(self.member, &key, &old).await.map_err(Error::Member)?;
+                self.member.discard(&key, &old).await.map_err(Error::Member)?;
             }
         }
         Ok(())
@@ -190,7 +190,7 @@ impl<'a> Account<'a> {
         if let Some(old) = self.get_own(key).await?
             && old["metadata"]["annotations"].get(ACCOUNT_UID) != uid
         {
-            discard(self.member, key, &old).await.map_err(Error::Member)?;
+            self.member.discard(key, &old).await.map_err(Error::Member)?;
         }
         // Without the UID, the member may take it for a token of the account that was just revoked.
         let metadata = json!({
@@ -264,7 +264,7 @@ impl<'a> Account<'a> {
             let patch = json!({"metadata": {"ownerReferences": self.owned_by(&binding)}});
             self.member.call(&self.namespace, Verb::Merge(&patch)).await.map_err(Error::Member)?;
         }
-        discard(self.member, &self.binding, &binding).await.map_err(Error::Member)
+        self.member.discard(&self.binding, &binding).await.map_err(Error::Member)
     }
 
     /// Whether the namespace holds, of any kind, only this account and what every namespace has.
@@ -300,14 +300,6 @@ impl<'a> Account<'a> {
 fn token_in(secret: &Value) -> Option<String> {
     let bytes = BASE64_STANDARD.decode(text(&secret["data"]["token"])).ok()?;
     String::from_utf8(bytes).ok().filter(|token| !token.is_empty())
-}
-
-/// Deletes this object, whatever controllers have added to it since it was read.
-pub async fn discard(client: &Client, key: &Key, object: &Value) -> Result<(), federate_informer::Error> {
-    match client.call(key, Verb::Delete { uid: text(&object["metadata"]["uid"]), version: None }).await {
-        Err(error) if error.code() != Some(404) => Err(error),
-        _ => Ok(()),
-    }
 }
 
 /// Every copy of one kind that is ours, in a member or in these of its namespaces.

@@ -14,11 +14,7 @@ use federate_informer::{Client, Key, Topology, Verb, credential};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{
-    Error,
-    account::{Account, discard},
-    clusters, poll, settled_identity,
-};
+use super::{Error, account::Account, clusters, poll, settled_identity};
 use crate::{
     cluster::READY,
     hub::CLUSTER,
@@ -253,7 +249,7 @@ pub(super) async fn store_credential(
 
 async fn undo(client: &Client, made: Vec<(Key, Value)>) {
     for (key, object) in made.into_iter().rev() {
-        if let Err(error) = discard(client, &key, &object).await {
+        if let Err(error) = client.discard(&key, &object).await {
             tracing::warn!(object = %key, %error, "cannot remove what the failed join made");
         }
     }

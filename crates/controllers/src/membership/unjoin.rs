@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Error,
-    account::{Account, copies, discard},
+    account::{Account, copies},
     clusters, poll, reach, settled_identity,
 };
 use crate::{
@@ -67,12 +67,12 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
     };
     let is_secret_shared = others.iter().any(|other| other.spec.secret_ref == cluster.spec.secret_ref);
 
-    discard(hub, &CLUSTER.key("", name), &json!(cluster)).await.map_err(Error::Hub)?;
+    hub.discard(&CLUSTER.key("", name), &json!(cluster)).await.map_err(Error::Hub)?;
     for tombstone in tombstones_naming(hub, name).await? {
         forgive(hub, tombstone, name).await.map_err(Error::Hub)?;
     }
     if secret["metadata"]["labels"][JOINED_TO].is_string() && !is_secret_shared {
-        discard(hub, &secret_key, &secret).await.map_err(Error::Hub)?;
+        hub.discard(&secret_key, &secret).await.map_err(Error::Hub)?;
     }
     Ok(report)
 }
@@ -276,7 +276,7 @@ async fn forgive(
     let key = TOMBSTONE.key(SYSTEM_NAMESPACE, &tombstone.name_any());
     tombstone.spec.members.retain(|owed| owed.name != member);
     if tombstone.spec.members.is_empty() {
-        return discard(hub, &key, &json!(tombstone)).await;
+        return hub.discard(&key, &json!(tombstone)).await;
     }
     // If another member has just been struck off, this puts it back, and the controller strikes it again.
     match hub.call(&key, Verb::Merge(&json!({"spec": {"members": tombstone.spec.members}}))).await {

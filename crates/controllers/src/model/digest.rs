@@ -141,6 +141,7 @@ impl Element {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
     use serde_json::json;
 
     use super::*;
@@ -190,5 +191,16 @@ mod tests {
         ];
         let digests: std::collections::HashSet<_> = distinct.iter().map(Digest::of).collect();
         assert_eq!(digests.len(), distinct.len());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn an_element_is_named_by_its_own_key_whatever_text_that_has(name in r#"[a:",{}\\é]{0,5}"#, junk in r#"[kvf]?:?[{}":a]{0,4}"#) {
+            let (ours, theirs) = (json!({"name": name}), json!({"name": format!("{name}a")}));
+            let set = json!({format!("k:{ours}"): {}, format!("v:{}", json!(name)): {}, format!("x{junk}"): {}});
+            prop_assert_eq!(owned_fields(json!([theirs, ours, name, format!("{name}a")]), &set), json!([ours, name]));
+        }
     }
 }

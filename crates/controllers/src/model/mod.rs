@@ -5,6 +5,7 @@ mod digest;
 mod exposure;
 #[cfg(test)]
 mod garbage;
+mod grave;
 mod manifest;
 mod object;
 mod revision;
@@ -13,6 +14,7 @@ mod shape;
 pub use copy::{Copy, Rollout, applied_digest, is_ours, managed_by};
 pub use digest::{Digest, owned_fields};
 pub use exposure::{Entry, Exposure, Front, Global};
+pub use grave::Grave;
 pub use manifest::Manifest;
 pub use object::{HubObject, is_bootstrap, is_reserved};
 pub use revision::{NUMBER as REVISION_NUMBER, Revision, StoredRevision, TEMPLATE_HASH};

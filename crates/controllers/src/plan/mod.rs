@@ -19,6 +19,7 @@ mod serve;
 mod snapshot;
 mod split;
 mod stage;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod version;
@@ -29,7 +30,6 @@ use std::{
     time::Duration,
 };
 
-pub use deliver::Progress;
 use federate_api::{Names, Record, Removal, TombstoneSpec};
 pub use notice::{Notice, Problem, name_some};
 pub use podless::warning as podless_warning;
@@ -38,6 +38,8 @@ pub use runs::VANISHED;
 use serde_json::Value;
 pub use serve::{Part, State};
 pub use snapshot::{Activity, Attempt, Gate, Inspection, MemberView, Outcome, Scaler, Snapshot};
+
+pub use summary::Progress;
 
 use crate::{
     model::{Digest, Global, Manifest},
@@ -200,5 +202,5 @@ pub fn as_recorded(snapshot: &Snapshot) -> Plan {
     if let Some(Decision::Keep { why, .. }) = &snapshot.decision {
         plan.notices.push(why.clone());
     }
-    deliver::serve_all(snapshot, object, manifest, record, None, plan).0
+    summary::conclude(deliver::serve_all(snapshot, object, manifest, record, None, plan))
 }

@@ -7,7 +7,9 @@ use federate_api::{
     keys::{MEMBERS_FINALIZER, ORPHAN_FINALIZER},
 };
 
-use super::{HubWrite, Notice, Plan, Snapshot, autoscale, deliver, hook, podless, remove, replicas, runs};
+use super::{
+    HubWrite, Notice, Plan, Snapshot, autoscale, deliver, hook, podless, remove, replicas, runs, summary,
+};
 use crate::{
     DefaultDeletion,
     model::{HubObject, Shape},
@@ -46,7 +48,7 @@ pub fn plan(snapshot: &Snapshot, object: &HubObject) -> Plan {
     let finalizers = finalizers(snapshot, object, &record);
     if object.record() != Some(&record) || object.finalizers != finalizers || object.approved.is_some() {
         if record.mode == Mode::None && record.members.is_none() {
-            news.push(deliver::stays_on_hub(snapshot));
+            news.push(summary::stays_on_hub(snapshot));
         }
         return Plan { notices: news, ..HubWrite::Claim { finalizers, record: Box::new(record) }.into() };
     }

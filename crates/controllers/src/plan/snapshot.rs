@@ -9,9 +9,8 @@ use super::{Action, Problem};
 use crate::{
     Settings,
     cluster::Outage,
-    hub::Grave,
     kinds::Kind,
-    model::{Copy, Digest, HubObject, Shape, StoredRevision},
+    model::{Copy, Digest, Grave, HubObject, Shape, StoredRevision},
     policy::{Decision, Policy, Rules, Site, bound},
 };
 

@@ -1,7 +1,7 @@
 //! The kinds that a cluster set uses, and CRDs for the clusters that lack them.
 
 use federate_api::{ClusterSet, ResourceExport, keys::HUB_ONLY, resource_import_crd};
-use federate_informer::{Client, Key, Query, Request, Resource, Verb};
+use federate_informer::{Client, Key, Query, Resource, Verb};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -164,10 +164,10 @@ pub async fn install_if_missing(
 /// Waits the moment that a new CRD takes to be served. Fails if the one that is there lacks our version.
 pub async fn await_served(client: &Client, resource: &'static Resource) -> Result<(), Failure> {
     const TRIES: u32 = 30;
-    let query = &Query::all(resource).metadata();
+
     let mut result = Ok(());
     for _ in 0..TRIES {
-        result = client.send(Request::List { query, limit: 1, resume: None }).await.map(drop);
+        result = client.peek(Query::all(resource)).await.map(drop);
         if result.as_ref().err().is_none_or(|error| error.code() != Some(404)) {
             break;
         }

@@ -123,6 +123,8 @@ pub fn merge(exports: &[(&str, Value)]) -> Option<Value> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     fn merged(older: Value, newer: Value) -> Value {
@@ -187,6 +189,21 @@ mod tests {
             json!({"serviceSpec": {"type": "ExternalName", "ports": [{"port": 1}]}}),
         ] {
             assert_eq!(alone(&payload), None, "{payload}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_label_is_exported_only_if_kubernetes_would_take_it(
+            prefix in r"([a-z]{1,9}(\.[a-z]{1,9})?/)?",
+            word in "[a-zA-Z0-9]([a-zA-Z0-9_.-]{0,61}[a-zA-Z0-9])?",
+            spoiler in "[_.-]|[^a-zA-Z0-9_./-]a|a{63}",
+        ) {
+            let is_taken = |name: &str, value: &str| tags(&json!({"exportedLabels": {format!("{prefix}{name}"): value}})).is_some();
+            let spoiled = format!("{word}{spoiler}");
+            prop_assert_eq!([is_taken(&word, &word), is_taken(&spoiled, &word), is_taken(&word, &spoiled)], [true, false, false]);
         }
     }
 }

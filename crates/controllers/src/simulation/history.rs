@@ -11,9 +11,9 @@ use super::{
     world::{MEMBERS, NAMESPACE, Site, World},
 };
 use crate::{
-    hub::{Grave, PLACEMENT},
+    hub::PLACEMENT,
     kinds::{ConfigMap, Deployment, Kind, Secret},
-    model::remove,
+    model::{Grave, remove},
 };
 
 /// How every Secret's value begins.

@@ -18,8 +18,8 @@ use super::{
     world::{MEMBERS, World},
 };
 use crate::{
-    hub::{Grave, TOMBSTONE},
-    model::{items, text},
+    hub::TOMBSTONE,
+    model::{Grave, items, text},
 };
 
 /// For how long a controller that can hear the hub may still act on what it said: a relist's longest backoff,

@@ -3,6 +3,7 @@
 
 mod approval;
 mod arrival;
+mod describe;
 mod drain;
 mod dry_run;
 mod preview;
@@ -13,10 +14,11 @@ use std::{sync::Arc, time::Duration};
 
 pub use approval::{Held, Scope};
 pub use arrival::{Arrival, Fate};
+pub use describe::{Effect, Preview};
 pub use drain::{Maintenance, Obstacle, Remaining, set_maintenance};
 pub use dry_run::Document;
 use federate_informer::{Client, Key, Resource, Store};
-pub use preview::{Effect, Preview};
+
 pub use prune::{Orphan, Pruned};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -117,4 +119,27 @@ fn find_resource(known: &[(&'static Resource, bool)], text: &str, namespace: &st
             && group.is_none_or(|group| group == r.group)
     })?;
     Some(resource.key(if *is_namespaced { namespace } else { "" }, name))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_spelling_of_a_kind_finds_the_object_and_no_other_word_does(
+            kind in r"(deploy|[dD]eployment[sS]?|DEPLOYMENT)(\.apps)?",
+            stray in "[^/sS]",
+            name in r"\PC{1,9}",
+        ) {
+            let deployments = crate::kinds::Kind::resource(&crate::kinds::Deployment);
+            let find = |text: String| find_resource(&[(CLUSTER, false), (deployments, true)], &text, "shop");
+            prop_assert_eq!(find(format!("{kind}/{name}")), Some(deployments.key("shop", &name)));
+            prop_assert_eq!((find(format!("{kind}{stray}/{name}")), find(kind)), (None, None));
+        }
+    }
 }

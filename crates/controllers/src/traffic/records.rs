@@ -17,6 +17,9 @@ use super::{
 };
 use crate::{install::Identity, kinds, model::Entry, plan::Notice};
 
+/// Keeps one object from filling a zone.
+const MOST_HOSTNAMES: usize = 1000;
+
 pub struct Zone<'a> {
     pub identity: &'a Identity,
     pub suffix: Name,
@@ -192,11 +195,20 @@ impl<'a> Drafter<'a> {
 
     fn add_hostnames(&mut self, served: &Served<'a>) {
         let (Some(front), suffix) = (&served.route.object.front, &self.zone.suffix) else { return };
-        for text in front.hostnames.iter().collect::<BTreeSet<_>>() {
-            // An Ingress may well have hosts that are someone else's to publish.
-            if !front.has_standard_names && text.parse::<Name>().is_ok_and(|name| !name.is_within(suffix)) {
-                continue;
+        // An Ingress may well have hosts that are someone else's to publish.
+        let is_ours = |text: &&String| {
+            front.has_standard_names || !text.parse::<Name>().is_ok_and(|name| !name.is_within(suffix))
+        };
+        let mut texts = BTreeSet::new();
+        for text in front.hostnames.iter().filter(is_ours) {
+            if texts.len() == MOST_HOSTNAMES && !texts.contains(text) {
+                let message = format!("Only its first {MOST_HOSTNAMES} host names are published.");
+                self.warn(served, "DNSNameRefused", message);
+                break;
             }
+            texts.insert(text);
+        }
+        for text in texts {
             let Some(name) = self.name(served, text) else { continue };
             if text.contains('_') {
                 self.warn(
@@ -241,6 +253,7 @@ impl<'a> Drafter<'a> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection, prelude::*, test_runner::RngSeed};
     use serde_json::json;
 
     use super::{super::routes::Target, *};
@@ -325,6 +338,42 @@ mod tests {
         assert_eq!(answers([OutOfSight, Down, OutOfSight])[3], "13");
         assert_eq!(answers([Dark, Dark, Down])[3], "9?");
         assert_eq!(answers([Healthy, Loading, Down])[3], "1?");
+    }
+
+    #[test]
+    fn host_names_beyond_the_limit_are_refused_and_displace_none() {
+        let names = Vec::from_iter((0..=MOST_HOSTNAMES).rev().map(|n| format!("{n}.shop.example")));
+        for (count, told) in [(MOST_HOSTNAMES, 0), (MOST_HOSTNAMES + 1, 1)] {
+            let twice = [&names[..count], &names[..1]].concat().join(",");
+            let Draft { intent, warnings } = draft_of(vec![route("web", 0, &twice, [Healthy; 3])]);
+            let published = |name: &&String| intent.names.contains_key(&name.parse().unwrap());
+            assert!(names.iter().filter(published).eq(&names[..MOST_HOSTNAMES]));
+            assert_eq!(warnings.len(), told);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_host_name_is_published_only_under_a_pattern_that_covers_it(
+            name in r"(a?[ab]\.){1,3}example",
+            patterns in collection::vec(r" ?(\*\.?)?(a?[ab]\.){0,2}example ?|\*|[^,]{0,4}", 0..4),
+        ) {
+            let covers = |pattern: &String| match pattern.trim().strip_prefix("*.") {
+                Some(base) => name.ends_with(&format!(".{base}")),
+                None => pattern.trim() == name,
+            };
+            let route = Route { allowed_hostnames: Some(patterns.join(",")), ..route("web", 0, &name, [Healthy; 3]) };
+            let is_published = draft_of(vec![route]).intent.names.contains_key(&name.parse().unwrap());
+            prop_assert_eq!(is_published, patterns.iter().any(covers));
+        }
+
+        #[test]
+        fn an_objects_id_reads_back(namespace in "[a-z-]{1,9}", name in "[a-z0-9.-]{1,9}", other in "[a-z/]{0,12}") {
+            let key = Service.resource().key(&namespace, &name);
+            prop_assert_eq!((key_of(&id_of(&key)), key_of(&other)), (Some(key), None));
+        }
     }
 
     #[test]

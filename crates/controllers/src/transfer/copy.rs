@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use federate_api::keys::{MOVED_BY, PLACEMENT};
 use federate_informer::{Key, Verb};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
@@ -16,12 +16,8 @@ use super::{
     target::{Target, of_target},
 };
 use crate::{
-    CommandError as Error,
-    hub::CRD,
-    install::contains,
-    kinds,
-    membership::poll,
-    model::{items, text},
+    CommandError as Error, catalog::is_established, hub::CRD, install::contains, kinds, membership::poll,
+    model::text,
 };
 
 const NEW_SECOND: Duration = Duration::from_millis(1100);
@@ -128,11 +124,6 @@ impl Target<'_> {
     }
 
     async fn await_established(&self, definition: &Item) -> Result<(), Error> {
-        let is_established = |crd: &Value| {
-            items(&crd["status"]["conditions"])
-                .iter()
-                .any(|c| c["type"] == "Established" && c["status"] == "True")
-        };
         if !is_established(&definition.object) {
             return Ok(());
         }

@@ -11,7 +11,6 @@ use super::{inventory::LEFT_BEHIND, refused};
 use crate::{
     CommandError,
     install::{self, guards},
-    membership::account::discard,
     pause::switch,
 };
 
@@ -72,7 +71,7 @@ pub async fn freeze(hub: &Client) -> Result<(), CommandError> {
 pub async fn thaw(hub: &Client) -> Result<(), Error> {
     for key in [guards::BINDING, guards::POLICY].map(|resource| resource.key("", NAME)) {
         if let Some(live) = hub.get(&key).await? {
-            discard(hub, &key, &live).await?;
+            hub.discard(&key, &live).await?;
         }
     }
     until_frozen_is(hub, false).await.map(drop)

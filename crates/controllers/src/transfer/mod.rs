@@ -17,7 +17,6 @@ pub(crate) mod freeze;
 mod inventory;
 mod order;
 mod portable;
-
 mod remove;
 mod target;
 
@@ -25,7 +24,6 @@ use std::{path::Path, time::Duration};
 
 use federate_informer::Client;
 use inventory::Inventory;
-
 use serde_json::{Value, json};
 use target::Target;
 use tokio::time::Instant;

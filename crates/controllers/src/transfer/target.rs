@@ -21,7 +21,7 @@ use crate::{
     Acknowledged, CommandError as Error, Progress,
     hub::{CLUSTER, CLUSTER_PLACEMENT},
     install,
-    membership::{Reached, account::discard, claim, identity, reach_all},
+    membership::{Reached, claim, identity, reach_all},
     model::text,
     pause::{
         await_controller,
@@ -125,7 +125,7 @@ impl<'a> Target<'a> {
         let key = install::name_key();
         match self.client.get(&key).await? {
             Some(stored) if stored["data"]["name"] == name => return Ok(()),
-            Some(stored) => discard(self.client, &key, &stored).await?,
+            Some(stored) => self.client.discard(&key, &stored).await?,
             None => {}
         }
         self.client.call(&key, Verb::Apply(&key.object(install::name_content(name)))).await.map(drop)

@@ -1,5 +1,10 @@
 //! Gathers all that one plan needs to know of an object, its neighbours and its copies.
 
+use std::{sync::Arc, time::Duration};
+
+use federate_api::{Mode, Names};
+use federate_informer::{Key, Member, Observed};
+
 use super::{Edition, View};
 use crate::{
     cluster::Outage,
@@ -8,9 +13,6 @@ use crate::{
     plan::{Activity, Gate, MemberView, Outcome, Problem, Snapshot},
     policy::Subject,
 };
-use federate_api::{Mode, Names};
-use federate_informer::{Key, Member, Observed};
-use std::{sync::Arc, time::Duration};
 
 /// How long a member may lack an API before that is reported: its CRD may be on the way.
 const API_GRACE: Duration = Duration::from_secs(5);

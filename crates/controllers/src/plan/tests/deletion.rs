@@ -68,7 +68,8 @@ fn an_offline_member_gets_a_tombstone_that_spares_later_copies() {
     let Some(HubWrite::Tombstone(Some(tombstone))) = plan(&snapshot).first else { panic!("no Tombstone") };
     assert_eq!(tombstone.action, Removal::Delete);
     assert_eq!(tombstone.members, [OwedMember { name: "c".into(), copy_uid: Some("c".into()) }]);
-    let grave = crate::hub::Grave { of: snapshot.key.clone(), uid: "t".into(), version: 1, spec: tombstone };
+    let grave =
+        crate::model::Grave { of: snapshot.key.clone(), uid: "t".into(), version: 1, spec: tombstone };
     snapshot.tombstone = Some(Arc::new(grave));
     assert!(matches!(plan(&snapshot).first, Some(HubWrite::Finalize { .. })));
 

@@ -9,8 +9,9 @@ use serde_json::Value;
 use super::{Copy, Inquiry, Member, Object, Report, State, permitted};
 use crate::{
     CommandError,
+    engine::LONGEST_MESSAGE,
     kinds::Kind,
-    model::{HubObject, items, text, time},
+    model::{HubObject, clip, items, text, time},
 };
 
 /// The controller's warnings by object UID, newest first, each as its reason and message.
@@ -26,7 +27,7 @@ pub async fn warnings(inquiry: &Inquiry) -> Result<Warnings, CommandError> {
     let mut warnings = Warnings::new();
     for event in events {
         let [uid, reason, message] = [&event["involvedObject"]["uid"], &event["reason"], &event["message"]]
-            .map(|field| text(field).to_owned());
+            .map(|field| clip(field, LONGEST_MESSAGE));
         warnings.entry(uid).or_default().push((reason, message));
     }
     Ok(warnings)

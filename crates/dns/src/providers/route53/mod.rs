@@ -224,3 +224,28 @@ fn batch(remove: Vec<RawSet>, add: Vec<RawSet>) -> Result<ChangeBatch, BuildErro
     let creations = add.into_iter().map(|set| change(ChangeAction::Create, set));
     ChangeBatch::builder().set_changes(Some(deletions.chain(creations).collect::<Result<_, _>>()?)).build()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_name_reads_the_same_however_much_of_it_is_escaped(name in r"(\*\.)?[a-z_-]{1,9}\.example", escaped: u32) {
+            let spell = |(index, byte): (usize, u8)| match byte != b'.' && escaped >> index & 1 == 1 {
+                true => format!("\\{byte:03o}"),
+                false => char::from(byte).to_string(),
+            };
+            prop_assert_eq!(read_name(&String::from_iter(name.bytes().enumerate().map(spell))), name.parse().ok());
+        }
+
+        #[test]
+        fn a_broken_escape_or_an_escaped_dot_is_no_name(escape in "056|[4-7][0-7]{2}|[0-7]{0,2}[89é]?") {
+            prop_assert_eq!(read_name(&format!("a\\{escape}z.example.")), None);
+        }
+    }
+}

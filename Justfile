@@ -28,7 +28,7 @@ simulate histories="3000":
 
 # Mix faults on real API servers for 20 minutes.
 soak:
-    cargo test --release -p federate --test e2e -- --ignored --nocapture soak::
+    cargo test --workspace --test e2e -- --ignored --nocapture soak::
 
 # Pack the archive for users, from a release build or the given binary.
 dist *binary:

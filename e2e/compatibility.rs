@@ -1,5 +1,6 @@
 //! What users rely on stays as it was. docs/testing.md lists the fixtures, and the tests that open them.
 
+mod old_sandbox;
 mod snapshot;
 
 use std::path::Path;

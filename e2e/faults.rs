@@ -82,7 +82,7 @@ fn every_kind_survives_restarts_and_outages() {
 #[test]
 fn neither_a_bad_network_nor_a_kill_loses_anything() {
     let sandbox = TestSandbox::start(2, IMPATIENT);
-    let rig = Proxied::new(&sandbox, crash::FLAGS);
+    let rig = Proxied::new(&sandbox, &sandbox, crash::FLAGS);
     crash::killed_after_every_write(&rig);
     rig.restart(IMPATIENT);
     let controller = sandbox.controller_pid();
@@ -115,9 +115,15 @@ struct Proxied<'a> {
 }
 
 impl<'a> Proxied<'a> {
-    fn new(sandbox: &'a TestSandbox, flags: &[&str]) -> Self {
+    /// `owner` is the sandbox that runs the members, which must be joined to this one's hub.
+    fn new(sandbox: &'a TestSandbox, owner: &TestSandbox, flags: &[&str]) -> Self {
         let (hub, kubeconfig) = Proxy::before_hub(sandbox);
-        let members = sandbox.members().iter().map(|member| Proxy::before_member(sandbox, member)).collect();
+        let before = |member: &String| {
+            let proxy = Proxy::before(&Cluster::new(owner, member, ""));
+            proxy.stand_in_for(member, sandbox);
+            proxy
+        };
+        let members = owner.members().iter().map(before).collect();
         let rig = Self { sandbox, hub, members, kubeconfig: kubeconfig.display().to_string() };
         rig.restart(flags);
         rig

@@ -24,7 +24,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpSocket, task::JoinSet};
-use tokio_rustls::TlsAcceptor;
+
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -198,18 +198,11 @@ impl Lightweight {
             rustix::process::Resource::Nofile,
             rustix::process::Rlimit { current: files.maximum, ..files },
         )?;
-        let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-        let key = rustls::pki_types::PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
-        let tls = rustls::ServerConfig::builder_with_provider(Arc::new(
-            rustls::crypto::aws_lc_rs::default_provider(),
-        ))
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(vec![issued.cert.der().clone()], key)?;
+        let (acceptor, certificate) = crate::tls::loopback()?;
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let (address, listener) = (socket.local_addr()?, socket.listen(4096)?);
-        let (state, acceptor) = (Arc::new(State::default()), TlsAcceptor::from(Arc::new(tls)));
+        let state = Arc::new(State::default());
         let shared = state.clone();
         let server = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -226,7 +219,7 @@ impl Lightweight {
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Self { state, address, certificate: issued.cert.pem(), _server: AbortOnDropHandle::new(server) })
+        Ok(Self { state, address, certificate, _server: AbortOnDropHandle::new(server) })
     }
 
     /// Stores on the hub what `join` would, for so many members.

@@ -20,6 +20,8 @@ mod propagation;
 mod rig;
 mod scale;
 mod sets;
+#[path = "../support/tls.rs"]
+mod tls;
 mod usage;
 mod workload;
 mod writes;

@@ -29,28 +29,29 @@ pub fn snapshot(sandbox: &TestSandbox) -> TempDir {
 }
 
 /// The controller runs on, and sees resource versions go back.
-fn restore(sandbox: &TestSandbox, saved: &TempDir) {
+pub fn restore(sandbox: &TestSandbox, saved: &TempDir) {
     block_on(sandbox.stop_hub()).unwrap();
     block_on(sandbox.crash_etcd(|data| copy(saved.path(), data))).unwrap();
     block_on(sandbox.start_hub()).unwrap();
 }
 
-/// A namespace of the second hub, with the first one's member.
-fn borrowing<'a>(first: &TestSandbox, second: &'a TestSandbox, namespace: &str) -> Scenario<'a> {
-    Scenario { members: vec![Cluster::new(first, MEMBER, namespace)], ..Scenario::new(second, namespace) }
+/// A namespace of the second hub, with the first one's members.
+pub fn borrowing<'a>(first: &TestSandbox, second: &'a TestSandbox, namespace: &str) -> Scenario<'a> {
+    Scenario { members: Scenario::unborn(first, namespace).members, ..Scenario::new(second, namespace) }
 }
 
-fn join(first: &TestSandbox, s: &Scenario<'_>) {
-    s.federate(&format!("join {MEMBER} --cluster-kubeconfig {}", first.kubeconfig(MEMBER).display()))
+/// Joins one of the first hub's members to the scenario's.
+pub fn join(first: &TestSandbox, s: &Scenario<'_>, member: &str) {
+    s.federate(&format!("join {member} --cluster-kubeconfig {}", first.kubeconfig(member).display()))
         .unwrap();
-    await_reason(s, MEMBER, "Ready");
+    await_reason(s, member, "Ready");
 }
 
 pub fn two_federations_share_a_member(first: &TestSandbox, second: &TestSandbox) {
     let ours = Scenario::new(first, "both");
     install(&ours, &[config_map("contested", "first"), config_map("ours", "first")]);
     let theirs = borrowing(first, second, "both");
-    join(first, &theirs);
+    join(first, &theirs, MEMBER);
     theirs.hub.apply(&list([config_map("contested", "second"), config_map("theirs", "second")]));
     theirs.await_copies("configmaps/theirs");
     theirs.await_event("member-1 has");
@@ -89,7 +90,7 @@ pub fn an_emptied_hub_takes_copies_back_in_place(first: &TestSandbox, second: &T
     let (app, maps) = (member.field(APP, "/metadata/uid"), member.list("configmaps"));
     restore(second, empty);
     let s = borrowing(first, second, "restored");
-    join(first, &s);
+    join(first, &s, MEMBER);
     s.hub.await_field("clusters/member-1", "/status/orphans/count", 4);
 
     s.hub.apply(&list([deployment("app", 2), config_map("edited", "old")]));

@@ -1,19 +1,20 @@
 //! Mixes the faults for 20 minutes while users work. `just soak` runs it.
 
+mod strike;
+
 use std::{
     collections::BTreeSet,
     time::{Duration, Instant},
 };
 
-use rand::{RngExt, SeedableRng, rngs::SmallRng};
-use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
+use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::SliceRandom};
+use serde_json::{Value, json};
+use strike::Strike;
 
-use super::{Proxied, SECOND, await_reason, deleted, fetch, install};
+use super::{Proxied, await_reason, deleted, disaster, fetch, install};
 use crate::support::{
-    Scenario, await_eq, block_on,
+    Scenario, await_eq,
     objects::{IMAGE, config_map, deployment, list},
-    proxy::Fault,
     sandbox::TestSandbox,
 };
 
@@ -42,64 +43,72 @@ fn usage(sandbox: &TestSandbox) -> [usize; 3] {
     ]
 }
 
-/// Begins a fault, and returns its name and what ends it.
-fn strike<'a>(
-    rig: &'a Proxied<'_>,
-    random: &mut SmallRng,
-    may_kill: bool,
-) -> (String, Box<dyn FnOnce() + 'a>) {
-    let sandbox = rig.sandbox;
-    let site = random.random_range(0..=rig.members.len());
-    let proxy = rig.all().nth(site).unwrap();
-    let signal = move |signal| {
-        kill_process(Pid::from_raw(sandbox.controller_pid().unwrap() as i32).unwrap(), signal).unwrap()
-    };
-    let faults = [
-        Fault::Status(429),
-        Fault::Status(500),
-        Fault::WriteStatus(500),
-        Fault::LostReplies,
-        Fault::Garbage("[]".into()),
-    ];
-    let (name, end): (&str, Box<dyn FnOnce()>) = match random.random_range(0..if may_kill { 17 } else { 12 })
-    {
-        index @ 0..5 => {
-            proxy.set(faults[index].clone());
-            return (format!("{:?} at cluster {site}", faults[index]), Box::new(|| proxy.set(Fault::None)));
+/// Two federations with the same members and namespace. Ours has an etcd of its own, so that its hub can be restored alone.
+struct Stage<'a> {
+    rig: Proxied<'a>,
+    ours: Scenario<'a>,
+    theirs: Scenario<'a>,
+}
+
+impl<'a> Stage<'a> {
+    fn new(sandbox: &'a TestSandbox, owner: &'a TestSandbox) -> Self {
+        let (ours, theirs) = (disaster::borrowing(owner, sandbox, "soak"), Scenario::new(owner, "soak"));
+        owner.members().iter().for_each(|member| disaster::join(owner, &ours, member));
+        install(&theirs, &[config_map("theirs", "first")]);
+        let apps = (0..APPS).map(|index| deployment(&format!("app-{index}"), 4));
+        let maps = ["going-0", "staying-0", "theirs"].map(|name| config_map(name, ""));
+        install(&ours, &Vec::from_iter(apps.chain(maps)));
+        Self { rig: Proxied::new(sandbox, owner, FLAGS), ours, theirs }
+    }
+
+    /// The UIDs of the copies that must outlive every round, in one member.
+    fn identities(&self, member: usize) -> Vec<Value> {
+        let apps = (0..APPS).map(|index| format!("deployments/app-{index}"));
+        let uid = |object: String| self.ours.members[member].field(&object, "/metadata/uid");
+        apps.chain(["configmaps/theirs".into()]).map(uid).collect()
+    }
+}
+
+/// What the user does during one fault.
+struct Round {
+    number: usize,
+    replicas: i64,
+}
+
+impl Round {
+    fn app(&self) -> String {
+        format!("deployments/app-{}", self.number % APPS)
+    }
+
+    fn image(&self) -> String {
+        format!("app:{}", self.number)
+    }
+
+    fn next_maps(&self) -> [String; 2] {
+        ["going", "staying"].map(|name| format!("{name}-{}", self.number + 1))
+    }
+
+    fn work(&self, s: &Scenario<'_>) {
+        let patch = json!([
+            {"op": "add", "path": IMAGE, "value": self.image()},
+            {"op": "add", "path": "/spec/replicas", "value": self.replicas},
+        ]);
+        s.hub.patch(&self.app(), &patch);
+        s.hub.kubectl(&format!("delete configmap going-{} --wait=false", self.number));
+        s.hub.kubectl(&format!("delete configmap staying-{} --cascade=orphan --wait=false", self.number));
+        s.hub.apply(&list(self.next_maps().iter().map(|name| config_map(name, ""))));
+    }
+
+    fn await_outcome(&self, s: &Scenario<'_>) {
+        s.await_everywhere(&self.app(), IMAGE, self.image());
+        await_eq(|| s.split(&self.app()).iter().sum::<i64>(), self.replicas);
+        self.next_maps().iter().for_each(|name| s.await_copies(&format!("configmaps/{name}")));
+        for member in &s.members {
+            await_reason(s, &member.name, "Ready");
+            member.await_gone(&format!("configmaps/going-{}", self.number));
+            await_eq(|| member.is_managed(&format!("configmaps/staying-{}", self.number)), false);
         }
-        5 => ("expired watches", Box::new(|| rig.all().for_each(|proxy| proxy.expire_watches()))),
-        6 => {
-            proxy.forget_connections();
-            ("half-open connections", Box::new(|| ()))
-        }
-        7 => {
-            signal(Signal::STOP);
-            ("a frozen controller", Box::new(move || signal(Signal::CONT)))
-        }
-        8 => {
-            block_on(sandbox.stop_member(SECOND)).unwrap();
-            ("a stopped member", Box::new(|| block_on(sandbox.start_member(SECOND)).unwrap()))
-        }
-        9 => (
-            "a hub restart",
-            Box::new(|| block_on(async { sandbox.stop_hub().await.and(sandbox.start_hub().await) }).unwrap()),
-        ),
-        10 => ("an etcd crash", Box::new(|| block_on(sandbox.crash_etcd(|_| ())).unwrap())),
-        11 => {
-            sandbox.freeze_member(SECOND).unwrap();
-            ("a frozen member", Box::new(|| sandbox.thaw_member(SECOND).unwrap()))
-        }
-        _ => {
-            proxy.set(Fault::StallAfterWrite("/namespaces/soak/".into()));
-            let end = || {
-                block_on(sandbox.kill_controller()).unwrap();
-                proxy.set(Fault::None);
-                rig.restart(FLAGS);
-            };
-            ("SIGKILL after a write", Box::new(end))
-        }
-    };
-    (name.into(), end)
+    }
 }
 
 #[test]
@@ -107,52 +116,55 @@ fn strike<'a>(
 fn no_copy_is_lost_and_nothing_grows() {
     let seed = std::env::var("FEDERATE_SEED").map_or_else(|_| rand::random(), |text| text.parse().unwrap());
     println!("FEDERATE_SEED={seed}");
-    let sandbox = TestSandbox::start(2, FLAGS);
-    let (rig, s, mut random) =
-        (Proxied::new(&sandbox, FLAGS), Scenario::new(&sandbox, "soak"), SmallRng::seed_from_u64(seed));
-    let apps = Vec::from_iter((0..APPS).map(|index| deployment(&format!("app-{index}"), 4)));
-    install(&s, &[&apps[..], &[config_map("going-0", ""), config_map("staying-0", "")]].concat());
-    let identities = || {
-        Vec::from_iter((0..APPS).map(|index| s.across(&format!("deployments/app-{index}"), "/metadata/uid")))
-    };
-    let (started, born, mut samples, mut round) = (Instant::now(), identities(), Vec::new(), 0);
+    let (sandbox, owner) = (TestSandbox::start(0, FLAGS), TestSandbox::start(2, FLAGS));
+    let (stage, mut random) = (Stage::new(&sandbox, &owner), SmallRng::seed_from_u64(seed));
+    let Stage { ours, theirs, .. } = &stage;
+    // For each member: its first round, and what it has held since.
+    let mut lives = [0, 1].map(|member| (0, stage.identities(member)));
+    let (started, mut deck, mut samples, mut rounds) = (Instant::now(), Vec::new(), Vec::new(), 0);
 
     while started.elapsed() < LENGTH {
+        if deck.is_empty() {
+            deck = Strike::survivable();
+            deck.shuffle(&mut random);
+        }
         let may_kill = started.elapsed() < KILLS_END;
-        let (fault, end) = strike(&rig, &mut random, may_kill);
-        let (app, image, replicas) =
-            (format!("deployments/app-{}", round % APPS), format!("app:{round}"), random.random_range(2..7));
-        s.hub.patch(&app, &json!([{"op": "add", "path": IMAGE, "value": image}, {"op": "add", "path": "/spec/replicas", "value": replicas}]));
-        s.hub.kubectl(&format!("delete configmap going-{round} --wait=false"));
-        s.hub.kubectl(&format!("delete configmap staying-{round} --cascade=orphan --wait=false"));
-        let next = ["going", "staying"].map(|name| format!("{name}-{}", round + 1));
-        s.hub.apply(&list(next.iter().map(|name| config_map(name, ""))));
+        let strike = if may_kill && rounds % 2 == 0 { Strike::KilledController } else { deck.pop().unwrap() };
+        print!("{:4} s: {strike:?}", started.elapsed().as_secs());
+        let round = Round { number: rounds, replicas: random.random_range(2..7) };
+        let end = strike.begin(&stage, &mut random);
+        round.work(ours);
         // The fault's length, which nothing waits for.
         std::thread::sleep(Duration::from_secs(random.random_range(1..=LONGEST_FAULT)));
         end();
 
-        for cluster in [&s.hub].into_iter().chain(&s.members) {
+        for cluster in [&ours.hub, &theirs.hub].into_iter().chain(&ours.members) {
             await_eq(|| cluster.try_kubectl("get --raw /readyz").err(), None);
         }
-        s.await_everywhere(&app, IMAGE, image);
-        await_eq(|| s.split(&app).iter().sum::<i64>(), replicas);
-        next.iter().for_each(|name| s.await_copies(&format!("configmaps/{name}")));
-        for member in &s.members {
-            await_reason(&s, &member.name, "Ready");
-            member.await_gone(&format!("configmaps/going-{round}"));
-            await_eq(|| member.is_managed(&format!("configmaps/staying-{round}")), false);
-            assert!((0..=round).all(|earlier| member.has(&format!("configmaps/staying-{earlier}"))));
+        if strike == Strike::RestoredHub {
+            round.work(ours);
+        }
+        round.await_outcome(ours);
+        if strike == Strike::RebuiltMember {
+            await_eq(|| stage.identities(1).contains(&Value::Null), false);
+            lives[1] = (rounds + 1, stage.identities(1));
+        }
+        for (index, (member, (first, born))) in ours.members.iter().zip(&lives).enumerate() {
+            assert_eq!(&stage.identities(index), born);
+            assert_eq!(member.field("configmaps/theirs", "/data/key"), "first");
+            assert!((*first..=rounds).all(|earlier| member.has(&format!("configmaps/staying-{earlier}"))));
             let wrongly: BTreeSet<_> =
-                deleted(&s, member).into_iter().filter(|name| !name.starts_with("going-")).collect();
+                deleted(theirs, member).into_iter().filter(|name| !name.starts_with("going-")).collect();
             assert_eq!(wrongly, BTreeSet::new());
         }
-        assert_eq!(identities(), born);
         let used = usage(&sandbox);
-        println!("{:4} s: {fault}; then KiB, tasks and sockets are {used:?}", started.elapsed().as_secs());
+        println!("; then KiB, tasks and sockets are {used:?}");
         samples.extend((!may_kill).then_some(used));
-        round += 1;
+        rounds += 1;
     }
-    s.assert_settled();
+    assert!(samples.len() >= Strike::survivable().len(), "only {rounds} rounds had time");
+    theirs.assert_settled();
+    Scenario::unborn(&sandbox, "soak").assert_settled();
 
     // Idle connections come and go, so medians are compared.
     let third = samples.len() / 3;
@@ -162,7 +174,7 @@ fn no_copy_is_lost_and_nothing_grows() {
             values.sort();
             values[values.len() / 2]
         });
-        println!("{what}: {early} early and {late} late, in {round} rounds");
+        println!("{what}: {early} early and {late} late, in {rounds} rounds");
         assert!(late * 4 <= early * 5, "{what} grew by more than a quarter");
     }
 }

@@ -50,6 +50,25 @@ pub fn read(dir: &Path, cluster: &str) -> io::Result<String> {
 }
 
 pub fn writes(log: &str) -> Vec<AuditedWrite> {
-    // The last line may still be half written.
     log.split_inclusive('\n').filter(|line| line.ends_with('\n')).filter_map(AuditedWrite::parse).collect()
+}
+
+/// One cluster's writes. Tests poll them, so each line is parsed once.
+#[derive(Default)]
+pub struct Trail {
+    parsed: String,
+    writes: Vec<AuditedWrite>,
+}
+
+impl Trail {
+    /// The writes in `log`, which is usually the last one with more lines. Its last line may be half written.
+    pub fn writes(&mut self, log: &str) -> &[AuditedWrite] {
+        if !log.starts_with(&self.parsed) {
+            *self = Self::default();
+        }
+        let fresh = &log[self.parsed.len()..log.rfind('\n').map_or(0, |end| end + 1)];
+        self.writes.extend(writes(fresh));
+        self.parsed.push_str(fresh);
+        &self.writes
+    }
 }

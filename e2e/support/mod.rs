@@ -8,6 +8,7 @@ pub mod objects;
 pub mod proxy;
 pub mod sandbox;
 mod scenario;
+mod tls;
 pub mod witness;
 
 use std::{
@@ -44,7 +45,8 @@ pub fn await_eq<T: PartialEq<W> + Debug, W: Debug>(mut read: impl FnMut() -> T, 
             return;
         }
         assert!(started.elapsed() < PATIENCE, "waited for {wanted:?}, and last saw {seen:?}");
-        std::thread::sleep(POLL);
+        // Looking costs the servers as much as what is awaited, so a long wait looks less often.
+        std::thread::sleep((started.elapsed() / 10).clamp(POLL, POLL * 5));
     }
 }
 

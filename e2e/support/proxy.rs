@@ -16,7 +16,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
-use tokio_rustls::TlsAcceptor;
+
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Cluster, block_on, sandbox::TestSandbox};
@@ -118,16 +118,8 @@ async fn relay(
 
 impl Proxy {
     /// It forwards the requests that bear its own token, as the cluster's administrator.
-    fn before(cluster: &Cluster) -> Self {
-        let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let key = rustls::pki_types::PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = rustls::ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![issued.cert.der().clone()], key);
-        let acceptor = TlsAcceptor::from(Arc::new(tls.unwrap()));
+    pub fn before(cluster: &Cluster) -> Self {
+        let (acceptor, certificate) = super::tls::loopback().unwrap();
         let listener = block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let (address, state) = (
             listener.local_addr().unwrap(),
@@ -154,16 +146,13 @@ impl Proxy {
             }
         };
         let server = AbortOnDropHandle::new(super::runtime().spawn(serve));
-        Self { state, address, certificate: issued.cert.pem(), _server: server }
+        Self { state, address, certificate, _server: server }
     }
 
-    /// Puts a proxy between the controller and a member.
-    pub fn before_member(sandbox: &TestSandbox, member: &str) -> Self {
-        let (proxy, hub) = (
-            Self::before(&Cluster::new(sandbox, member, "")),
-            Cluster::new(sandbox, "hub", "federate-system"),
-        );
-        let credential = proxy.credential();
+    /// Has this hub's controller reach a member through it.
+    pub fn stand_in_for(&self, member: &str, sandbox: &TestSandbox) {
+        let (hub, credential) = (Cluster::new(sandbox, "hub", "federate-system"), self.credential());
+        let earlier = self.requests().len();
         hub.patch(
             &format!("secrets/cluster-{member}"),
             &json!({"stringData": {"kubeconfig": credential.to_string()}}),
@@ -172,8 +161,10 @@ impl Proxy {
             &format!("clusters/{member}"),
             &json!({"spec": {"server": credential["clusters"][0]["cluster"]["server"]}}),
         );
-        super::await_eq(|| proxy.requests().iter().any(|request| request.contains("watch=true")), true);
-        proxy
+        super::await_eq(
+            || self.requests()[earlier..].iter().any(|request| request.contains("watch=true")),
+            true,
+        );
     }
 
     /// Also returns the kubeconfig with which a controller goes through it.

@@ -1,5 +1,6 @@
 //! Sandboxes for tests, started by the real `federate up` and removed however the tests end.
 
+use std::collections::HashMap;
 use std::fs::Permissions;
 use std::io::PipeWriter;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,6 +12,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
 use federate_sandbox::Sandbox;
+use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 
 use super::audit;
@@ -33,7 +35,7 @@ pub fn shared() -> &'static TestSandbox {
 /// The shared sandbox, for tests of the sandbox itself. It is never an external federation.
 pub fn local() -> &'static TestSandbox {
     static SHARED: OnceLock<Result<TestSandbox, String>> = OnceLock::new();
-    match SHARED.get_or_init(|| TestSandbox::try_start(3, &[])) {
+    match SHARED.get_or_init(|| TestSandbox::try_start(prepare(), 3, &[])) {
         Ok(sandbox) => sandbox,
         Err(failure) => panic!("the shared sandbox did not start: {failure}"),
     }
@@ -53,6 +55,7 @@ pub fn closed_port() -> (TcpSocket, SocketAddr) {
 /// those of [`Sandbox`].
 pub struct TestSandbox {
     backing: Backing,
+    trails: Mutex<HashMap<String, audit::Trail>>,
     _watchdog: Watchdog,
 }
 
@@ -64,12 +67,21 @@ enum Backing {
 impl TestSandbox {
     /// Starts a sandbox for one test to break, and blocks until its members are Ready.
     pub fn start(members: usize, controller_args: &[&str]) -> Self {
-        Self::try_start(members, controller_args)
+        Self::start_from(|_| (), members, controller_args)
+    }
+
+    /// The same, in a directory that `fill` has put files in.
+    pub fn start_from(fill: impl FnOnce(&Path), members: usize, controller_args: &[&str]) -> Self {
+        let dir = prepare();
+        fill(&dir);
+        Self::try_start(dir, members, controller_args)
             .unwrap_or_else(|failure| panic!("the sandbox did not start: {failure}"))
     }
 
-    fn try_start(members: usize, controller_args: &[&str]) -> Result<Self, String> {
-        let dir = prepare();
+    fn try_start(dir: PathBuf, members: usize, controller_args: &[&str]) -> Result<Self, String> {
+        // A start takes every core, and several at once would starve other tests' members.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _turn = STARTING.lock();
         let (watchdog, lifeline) = Watchdog::guard(&dir);
         let mut up = Command::new(FEDERATE);
         up.args(["up", "--detach", "--members", &members.to_string(), "--dir"]).arg(&dir);
@@ -81,7 +93,7 @@ impl TestSandbox {
             return Err(format!("{}controller's log:\n{log}", String::from_utf8_lossy(&output.stderr)));
         }
         let sandbox = Sandbox::open(&dir).map_err(|error| error.to_string())?;
-        Ok(Self { backing: Backing::Local(Box::new(sandbox)), _watchdog: watchdog })
+        Ok(Self { backing: Backing::Local(Box::new(sandbox)), trails: Mutex::default(), _watchdog: watchdog })
     }
 
     fn external() -> Option<Result<Self, String>> {
@@ -89,7 +101,11 @@ impl TestSandbox {
         let dir = prepare();
         let (watchdog, _) = Watchdog::guard(&dir);
         let opened = External::open(variables, Path::new("kubectl"), &dir);
-        Some(opened.map(|external| Self { backing: Backing::External(external), _watchdog: watchdog }))
+        Some(opened.map(|external| Self {
+            backing: Backing::External(external),
+            trails: Mutex::default(),
+            _watchdog: watchdog,
+        }))
     }
 
     /// A directory that goes when the tests end.
@@ -146,7 +162,8 @@ impl TestSandbox {
             Backing::Local(sandbox) => &sandbox.logs(),
             Backing::External(external) => &external.audit_logs,
         };
-        audit::writes(&audit::read(dir, cluster).unwrap())
+        let mut trails = self.trails.lock();
+        trails.entry(cluster.into()).or_default().writes(&audit::read(dir, cluster).unwrap()).to_vec()
     }
 }
 

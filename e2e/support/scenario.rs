@@ -230,7 +230,8 @@ impl<'a> Scenario<'a> {
         (settled, late)
     }
 
-    /// A refused write is retried, but its backoff may have outgrown the silence.
+    /// A refused write is retried, but its backoff may have outgrown the silence. A 429 or a 5xx is no refusal: it is
+    /// also what a server logs, perhaps after the retry, for a request whose sender has given up or died.
     #[track_caller]
     fn assert_nothing_is_refused(&self, settled: &[Vec<AuditedWrite>]) {
         for (member, writes) in self.members.iter().zip(&settled[1..]) {
@@ -238,7 +239,7 @@ impl<'a> Scenario<'a> {
                 writes.iter().map(|write| ((&write.resource, &write.name), write)).collect();
             let refused: Vec<_> = last
                 .values()
-                .filter(|write| write.code >= 400 && ![404, 409].contains(&write.code))
+                .filter(|write| (400..500).contains(&write.code) && ![404, 409, 429].contains(&write.code))
                 .collect();
             assert!(refused.is_empty(), "{} still refuses {refused:?}", member.name);
         }

@@ -116,10 +116,8 @@ fn a_namespace_goes_everywhere_unless_it_is_not_only_ours() {
     assert_eq!(s.across(&s.ns(), "/status/phase"), [json!("Active"), json!("Active"), json!(null)]);
     assert!(s.members[0].has("configmaps/local") && s.members[1].has("persistentvolumeclaims/data"));
     assert!(!s.members[1].is_managed(&s.ns()));
-    let events = s.hub.kubectl("get events --namespace default");
-    assert!(
-        events.contains("member-2 keeps this namespace, because it holds PersistentVolumeClaim whole/data")
-    );
+    let events = || s.hub.kubectl("get events --namespace default");
+    await_text(events, "member-2 keeps this namespace, because it holds PersistentVolumeClaim whole/data");
     s.assert_settled();
 }
 

@@ -99,7 +99,9 @@ fn placement_follows_the_namespace_and_none_leaves_copies_alone() {
 fn a_bad_rollout_fails_at_its_deadline_and_names_the_member() {
     let mut web = deployment("web", 1);
     web["spec"]["progressDeadlineSeconds"] = 5.into();
-    let s = running("bad-rollout", &web);
+    let s = Scenario::shared("bad-rollout");
+    s.hub.apply(&web);
+    s.await_rollout_past_any_deadline(WEB);
     let home = &s.members[s.split(WEB).iter().position(|replicas| *replicas == 1).unwrap()];
 
     s.hub.kubectl("set image deployment/web app=broken");
@@ -111,7 +113,7 @@ fn a_bad_rollout_fails_at_its_deadline_and_names_the_member() {
     );
 
     s.hub.kubectl("set image deployment/web app=app:2");
-    s.await_rollout(WEB);
+    s.await_rollout_past_any_deadline(WEB);
     s.assert_settled();
 }
 

@@ -12,6 +12,7 @@ mod network;
 mod outage;
 mod restart;
 mod soak;
+mod tasks;
 mod unjoin;
 
 use std::io::{Read, Write};
@@ -19,7 +20,12 @@ use std::io::{Read, Write};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Scenario, await_eq, block_on, proxy::Proxy, sandbox::TestSandbox};
+use crate::support::{
+    Cluster, Scenario, await_eq, block_on,
+    objects::{list, object, service},
+    proxy::Proxy,
+    sandbox::TestSandbox,
+};
 
 /// Shortens outages, and still takes no healthy member offline on a busy machine.
 /// Failover has tests of its own.
@@ -66,6 +72,7 @@ fn the_controller_and_the_hub_can_fail_at_any_time() {
     restart::a_plain_delete_can_be_made_to_cascade(&sandbox);
     restart::an_orphaning_delete_survives_the_loss_of_its_guard(&sandbox);
     restart::losing_our_crds_deletes_nothing(&sandbox);
+    tasks::a_whole_controller_ends_its_tasks_when_it_is_dropped(&sandbox);
 }
 
 #[test]
@@ -213,6 +220,17 @@ fn install(s: &Scenario<'_>, items: &[Value]) {
     for item in items {
         let (kind, name) = (item["kind"].as_str().unwrap(), item["metadata"]["name"].as_str().unwrap());
         s.await_copies(&format!("{}s/{name}", kind.to_lowercase()));
+    }
+}
+
+/// Puts a load balancer and an Ingress before an app, and waits until both have addresses.
+fn front(s: &Scenario<'_>, app: &str) {
+    let spec = json!({"defaultBackend": {"service": {"name": app, "port": {"number": 80}}}});
+    let ingress = object("networking.k8s.io/v1", "Ingress", app, json!({"spec": spec}));
+    s.hub.apply(&list([service(app, json!({"type": "LoadBalancer"})), ingress]));
+    for object in ["services", "ingresses"].map(|plural| format!("{plural}/{app}")) {
+        s.await_copies(&object);
+        await_eq(|| s.hub.field(&object, "/status/loadBalancer/ingress/0/ip").is_string(), true);
     }
 }
 

@@ -89,7 +89,7 @@ fn each_copys_state_is_shown_with_its_reason_and_sets_the_exit_code() {
         code == 3 && text.contains("member-2: refused it:") && text.contains("no new settings"),
         "{text}"
     );
-    assert_eq!(status(&s, "deploy/web -n seen").0, 0);
+    await_eq(|| status(&s, "deploy/web -n seen").0, 0);
     let yaml: Value = serde_saphyr::from_str(&status(&s, "deploy/web -n seen -o yaml").1).unwrap();
     assert_eq!(
         yaml["objects"][0]["copies"][0],

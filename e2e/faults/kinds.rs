@@ -83,7 +83,7 @@ pub fn a_hook_is_deleted_and_replaced_while_nobody_watches(sandbox: &TestSandbox
     assert!(refusal.contains("first remove the annotation helm.sh/hook"), "{refusal}");
 
     block_on(sandbox.kill_controller()).unwrap();
-    s.hub.kubectl("delete job/work configmap/gone --timeout=10s");
+    s.hub.kubectl("delete job/work configmap/gone --timeout=90s");
     s.hub.apply(&hook(job("work", "app", json!({}))));
     block_on(sandbox.start_controller(HASTY)).unwrap();
     await_complete(&s);

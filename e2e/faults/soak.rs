@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::SliceRandom};
 use serde_json::{Value, json};
 use strike::Strike;
 
-use super::{Proxied, await_reason, deleted, disaster, fetch, install};
+use super::{Proxied, await_reason, deleted, disaster, fetch, front, install};
 use crate::support::{
     Scenario, await_eq,
     objects::{IMAGE, config_map, deployment, list},
@@ -58,6 +58,7 @@ impl<'a> Stage<'a> {
         let apps = (0..APPS).map(|index| deployment(&format!("app-{index}"), 4));
         let maps = ["going-0", "staying-0", "theirs"].map(|name| config_map(name, ""));
         install(&ours, &Vec::from_iter(apps.chain(maps)));
+        front(&ours, "app-0");
         Self { rig: Proxied::new(sandbox, owner, FLAGS), ours, theirs }
     }
 
@@ -65,13 +66,16 @@ impl<'a> Stage<'a> {
     fn identities(&self, member: usize) -> Vec<Value> {
         let apps = (0..APPS).map(|index| format!("deployments/app-{index}"));
         let uid = |object: String| self.ours.members[member].field(&object, "/metadata/uid");
-        apps.chain(["configmaps/theirs".into()]).map(uid).collect()
+        apps.chain(["configmaps/theirs", "services/app-0", "ingresses/app-0"].map(String::from))
+            .map(uid)
+            .collect()
     }
 }
 
 /// What the user does during one fault.
 struct Round {
     number: usize,
+    image: String,
     replicas: i64,
 }
 
@@ -80,17 +84,13 @@ impl Round {
         format!("deployments/app-{}", self.number % APPS)
     }
 
-    fn image(&self) -> String {
-        format!("app:{}", self.number)
-    }
-
     fn next_maps(&self) -> [String; 2] {
         ["going", "staying"].map(|name| format!("{name}-{}", self.number + 1))
     }
 
     fn work(&self, s: &Scenario<'_>) {
         let patch = json!([
-            {"op": "add", "path": IMAGE, "value": self.image()},
+            {"op": "add", "path": IMAGE, "value": self.image},
             {"op": "add", "path": "/spec/replicas", "value": self.replicas},
         ]);
         s.hub.patch(&self.app(), &patch);
@@ -100,7 +100,7 @@ impl Round {
     }
 
     fn await_outcome(&self, s: &Scenario<'_>) {
-        s.await_everywhere(&self.app(), IMAGE, self.image());
+        s.await_everywhere(&self.app(), IMAGE, &*self.image);
         await_eq(|| s.split(&self.app()).iter().sum::<i64>(), self.replicas);
         self.next_maps().iter().for_each(|name| s.await_copies(&format!("configmaps/{name}")));
         for member in &s.members {
@@ -131,17 +131,20 @@ fn no_copy_is_lost_and_nothing_grows() {
         let may_kill = started.elapsed() < KILLS_END;
         let strike = if may_kill && rounds % 2 == 0 { Strike::KilledController } else { deck.pop().unwrap() };
         print!("{:4} s: {strike:?}", started.elapsed().as_secs());
-        let round = Round { number: rounds, replicas: random.random_range(2..7) };
+        let mut round =
+            Round { number: rounds, image: format!("app:{rounds}"), replicas: random.random_range(2..7) };
         let end = strike.begin(&stage, &mut random);
         round.work(ours);
-        // The fault's length, which nothing waits for.
-        std::thread::sleep(Duration::from_secs(random.random_range(1..=LONGEST_FAULT)));
+        if strike.lasts() {
+            std::thread::sleep(Duration::from_secs(random.random_range(1..=LONGEST_FAULT)));
+        }
         end();
 
         for cluster in [&ours.hub, &theirs.hub].into_iter().chain(&ours.members) {
             await_eq(|| cluster.try_kubectl("get --raw /readyz").err(), None);
         }
         if strike == Strike::RestoredHub {
+            round.image.push_str("-again");
             round.work(ours);
         }
         round.await_outcome(ours);
@@ -153,8 +156,10 @@ fn no_copy_is_lost_and_nothing_grows() {
             assert_eq!(&stage.identities(index), born);
             assert_eq!(member.field("configmaps/theirs", "/data/key"), "first");
             assert!((*first..=rounds).all(|earlier| member.has(&format!("configmaps/staying-{earlier}"))));
-            let wrongly: BTreeSet<_> =
-                deleted(theirs, member).into_iter().filter(|name| !name.starts_with("going-")).collect();
+            let wrongly: BTreeSet<_> = deleted(theirs, member)
+                .into_iter()
+                .filter(|name| (0..=rounds).all(|gone| *name != format!("going-{gone}")))
+                .collect();
             assert_eq!(wrongly, BTreeSet::new());
         }
         let used = usage(&sandbox);
@@ -164,7 +169,9 @@ fn no_copy_is_lost_and_nothing_grows() {
     }
     assert!(samples.len() >= Strike::survivable().len(), "only {rounds} rounds had time");
     theirs.assert_settled();
+    let settled = theirs.writes();
     Scenario::unborn(&sandbox, "soak").assert_settled();
+    assert_eq!(theirs.writes(), settled);
 
     // Idle connections come and go, so medians are compared.
     let third = samples.len() / 3;

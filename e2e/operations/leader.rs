@@ -101,7 +101,8 @@ pub fn handovers(sandbox: &TestSandbox) {
 
     // SIGTERM frees the Lease, so nobody waits for it to expire.
     let first = lease()["holderIdentity"].clone();
-    block_on(sandbox.stop_controller()).unwrap();
+    kill_process(Pid::from_raw(sandbox.controller_pid().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+    await_eq(|| sandbox.controller_pid(), None);
     assert_ne!(lease()["holderIdentity"], first);
     second.await_metric("federate_leader 1");
     assert_carries_on(&s, "after-stop", &mut writes);

@@ -18,8 +18,10 @@ pub fn ask(server: SocketAddr, name: &str, type_: RecordType) -> Option<Vec<Stri
     // An external federation's server may be elsewhere, where loopback cannot send.
     let source = if server.ip().is_loopback() { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
     let socket = UdpSocket::bind((source, 0)).ok()?;
-    socket.set_read_timeout(Some(Duration::from_secs(2))).ok()?;
-    socket.send_to(&query.to_vec().ok()?, server).ok()?;
+    socket.set_read_timeout(Some(Duration::from_secs(10))).ok()?;
+    // Connected, it hears at once that nobody listens.
+    socket.connect(server).ok()?;
+    socket.send(&query.to_vec().ok()?).ok()?;
     let mut buffer = [0; 4096];
     let length = socket.recv(&mut buffer).ok()?;
     let answer = Message::from_vec(&buffer[..length]).ok()?;

@@ -181,7 +181,7 @@ impl<'a> Scenario<'a> {
         let mut writes = self.sandbox.writes(&cluster.name);
         writes.retain(|write| {
             write.namespace == self.namespace
-                || write.name == self.namespace
+                || (write.name == self.namespace && write.namespace.is_empty())
                 || write.resource == "tombstones"
         });
         writes

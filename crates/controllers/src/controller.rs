@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// How long a stop waits for the hub to take the Lease back.
-const RESIGN_PATIENCE: Duration = Duration::from_secs(1);
+const RESIGN_PATIENCE: Duration = Duration::from_secs(5);
 const INSTALL_RETRY: Duration = Duration::from_secs(1);
 const CACHE_PATIENCE: Duration = Duration::from_secs(10);
 /// How often a pause looks whether the last write has ended.

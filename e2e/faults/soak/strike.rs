@@ -52,6 +52,11 @@ impl Strike {
         network.into_iter().map(Network).chain(others).collect()
     }
 
+    /// Whether it goes on for a while. The others come all at once, at their end, while the user's work is under way.
+    pub fn lasts(&self) -> bool {
+        !matches!(self, Self::ExpiredWatches | Self::RestartedHub | Self::CrashedEtcd)
+    }
+
     /// Returns what ends it. The hub takes a user's writes until then.
     pub fn begin<'a>(&self, stage: &'a Stage<'_>, random: &mut SmallRng) -> Box<dyn FnOnce() + 'a> {
         let Stage { rig, ours, theirs } = stage;

@@ -129,7 +129,7 @@ fn a_member_that_fails_again_within_the_hold_down_gets_nothing_back() {
 }
 
 #[test]
-fn small_apps_spread_evenly_and_neither_a_restart_nor_growth_reshuffles_them() {
+fn small_apps_spread_evenly_and_neither_a_restart_nor_scaling_reshuffles_them() {
     script(async |world| {
         let keys =
             Vec::from_iter((0..300).map(|index| create(world, &Deployment, &format!("app-{index}"), 1)));
@@ -142,11 +142,12 @@ fn small_apps_spread_evenly_and_neither_a_restart_nor_growth_reshuffles_them() {
         assert_eq!(versions(world), before);
 
         let mut last = split(world, &keys[0]);
-        for total in 2..=10 {
+        for total in (2..=10).chain((1..10).rev()) {
             create(world, &Deployment, "app-0", total);
             wait(world, 2).await?;
             let next = split(world, &keys[0]);
-            assert!(next.iter().zip(last).all(|(now, then)| *now >= then), "{last:?} to {next:?}");
+            let moved: u64 = next.iter().zip(last).map(|(now, then)| now.abs_diff(then)).sum();
+            assert_eq!(moved, 1, "{last:?} to {next:?}");
             assert_eq!(next.iter().sum::<u64>(), total as u64);
             last = next;
         }

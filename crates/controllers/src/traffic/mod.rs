@@ -60,7 +60,6 @@ pub struct Dns {
 #[derive(PartialEq)]
 struct Draft {
     intent: Intent,
-
     warnings: Vec<(Key, Notice)>,
 }
 

@@ -56,7 +56,7 @@ impl View {
             kind,
             settings: self.settings,
             now: self.clock.now(),
-            random: rand::random::<u32>() as usize,
+            random: fastrand::usize(..),
             decision: subject.map(|subject| self.decide(subject, &edition)),
             neighbours: subject.map(|subject| self.neighbours(subject, kind)).unwrap_or_default(),
             needs_naming: subject.is_some_and(|subject| subject.needs_naming),

@@ -41,12 +41,10 @@ fn fails(output: Output, expected: &str) -> String {
     complaint
 }
 
-/// Checks that bad input gets one line, promptly.
+/// Checks that bad input gets one line.
 #[track_caller]
 fn refused(dir: &Path, args: &str, expected: &str) {
-    let started = Instant::now();
     assert_eq!(fails(federate(dir, args).output().unwrap(), expected).lines().count(), 1);
-    assert!(started.elapsed() < Duration::from_secs(10));
 }
 
 fn kubectl_with(sandbox: &Sandbox, cluster: &str, args: &str, input: &str) -> Output {

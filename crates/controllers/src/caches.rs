@@ -57,6 +57,11 @@ impl Caches {
 
     /// Runs until dropped. It only reads.
     pub async fn run(&self) -> Infallible {
+        tokio::join!(self.catalog.run(), self.run_without_objects()).0
+    }
+
+    /// All of [`Self::run`] but the catalog, which watches users' objects.
+    pub async fn run_without_objects(&self) -> Infallible {
         let (hub, waker) = (&*self.view.hub, &*self.waker);
         let client = &hub.client;
         let on_membership = || {
@@ -65,7 +70,6 @@ impl Caches {
         };
         let mut jobs: Vec<BoxFuture<'_, Infallible>> = vec![
             Box::pin(self.roster.run()),
-            Box::pin(self.catalog.run()),
             Box::pin(hub.pause.run(client, |_| {
                 self.switched.notify_waiters();
                 waker.wake_everything();

@@ -121,6 +121,8 @@ pub struct Controller {
     dns: parking_lot::Mutex<Option<Dns>>,
     has_members: AtomicBool,
     is_working: AtomicBool,
+    /// See [`Self::watch_objects`].
+    is_retired: AtomicBool,
 }
 
 impl Controller {
@@ -153,6 +155,7 @@ impl Controller {
             dns: dns.into(),
             has_members: AtomicBool::new(false),
             is_working: AtomicBool::new(false),
+            is_retired: AtomicBool::new(false),
             hub,
             identity,
             leader,
@@ -168,7 +171,12 @@ impl Controller {
     /// Whether it is in step with the hub, and at work or ready to take over.
     pub fn is_ready(&self) -> bool {
         let has_role = self.is_working.load(Ordering::Relaxed) || self.leader.is_standby();
-        has_role && self.has_members.load(Ordering::Relaxed) && self.caches.view.hub.is_synced()
+        has_role && self.has_members.load(Ordering::Relaxed) && self.is_in_step()
+    }
+
+    fn is_in_step(&self) -> bool {
+        let hub = &self.caches.view.hub;
+        if self.is_retired.load(Ordering::Relaxed) { hub.pause.is_synced() } else { hub.is_synced() }
     }
 
     /// Its metrics, in Prometheus' text format.
@@ -182,7 +190,7 @@ impl Controller {
             is_leader: self.leader.is_leading(),
             is_paused: view.hub.switch().is_paused(),
             // A watch does not notice a hub that hangs, and the election does.
-            is_hub_synced: view.hub.is_synced() && (self.leader.is_leading() || self.leader.is_standby()),
+            is_hub_synced: self.is_in_step() && (self.leader.is_leading() || self.leader.is_standby()),
             members: members
                 .iter()
                 .map(|member| (&**member.name(), member.with_health(|h| h.ready)))
@@ -201,14 +209,27 @@ impl Controller {
         let is_leading = || self.leader.is_leading();
         let maintenance =
             install::maintain(&self.hub, &self.identity, &self.caches.view.settings, is_leading);
-        tokio::join!(self.caches.run(), maintenance, work).0
+        tokio::join!(self.caches.run_without_objects(), self.watch_objects(), maintenance, work).0
+    }
+
+    /// Watches users' objects until a move fills or empties the hub. Its writes would be of no use to this controller,
+    /// which plans nothing more and keeps its DNS answers until it is superseded.
+    async fn watch_objects(&self) {
+        tokio::select! {
+            never = self.caches.catalog.run() => match never {},
+            () = self.until_switched(Switch::is_given_over) => self.is_retired.store(true, Ordering::Relaxed),
+        }
+        self.caches.switched.notify_waiters();
     }
 
     /// Waits until a move or a restore has changed the hub under this controller. It writes nothing from then on,
     /// and a new one must be installed.
     pub async fn superseded(&self) {
-        let has_arrived =
-            |switch: &Switch| switch.arrival != self.identity.arrival && switch.journal.is_none();
+        let has_arrived = |switch: &Switch| {
+            let is_outdated =
+                switch.arrival != self.identity.arrival || self.is_retired.load(Ordering::Relaxed);
+            is_outdated && switch.journal.is_none()
+        };
         self.until_switched(|switch| self.caches.view.hub.pause.is_synced() && has_arrived(switch)).await;
     }
 

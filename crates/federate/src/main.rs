@@ -24,6 +24,7 @@ use std::{io::IsTerminal, path::Path, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use federate_controllers::Progress;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -174,6 +175,9 @@ async fn main() -> ExitCode {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let Cli { hub, verbose, log_format, command } = parse();
     start_logging(log_format, verbose);
+    // Each member takes several sockets, and a move hundreds. The usual soft limits are 256 and 1024.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let mut code = ExitCode::SUCCESS;
     let result = match command {
         #[cfg(feature = "sandbox")]

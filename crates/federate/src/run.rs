@@ -7,7 +7,7 @@ use axum::{Router, extract::State, http::StatusCode, routing::get};
 use federate_api::Mode;
 use federate_controllers::{Controller, DefaultDeletion, Environment, Settings};
 use federate_informer::Timing;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -68,9 +68,6 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
     let zone = args.dns.check()?;
-    // Each member takes several sockets, and the usual soft limit is 1024.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let listener = TcpListener::bind(args.listen).await.map_err(|error| {
         anyhow!("cannot listen on {} ({error}); choose another address with --listen", args.listen)
     })?;

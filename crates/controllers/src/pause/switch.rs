@@ -80,6 +80,12 @@ impl Switch {
         self.paused || self.journal.is_some()
     }
 
+    /// Whether a move is filling or emptying this hub, or has emptied it. That always ends in a new [`Self::arrival`].
+    pub fn is_given_over(&self) -> bool {
+        let phase = self.journal().ok().flatten().map(|journal| journal.phase);
+        matches!(phase, Some(Phase::Receiving | Phase::Removing | Phase::Moved))
+    }
+
     pub fn journal(&self) -> Result<Option<Journal>, CommandError> {
         self.journal.as_deref().map(serde_json::from_str).transpose().map_err(|_| {
             CommandError::Refused(format!(

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     inventory::{Inventory, Item, LEFT_BEHIND, Listing},
-    order, portable, refused,
+    order, pace, portable, refused,
     target::{Target, of_target},
 };
 use crate::{
@@ -107,8 +107,8 @@ impl Target<'_> {
                 thorough || *alike <= MOST_ALIKE
             }
         });
-        let tries = untried.iter().map(|item| self.rehearse(item, &present));
-        self.progress.tally(untried.len()).run(tries).await.map(drop)
+        let mut tally = self.progress.tally(untried.len());
+        pace::each(&mut tally, untried, async |item| self.rehearse(item, &present).await).await.map(drop)
     }
 
     async fn check_hub(&self, inventory: &Inventory, present: &Listing) -> Result<(), Error> {
@@ -164,7 +164,7 @@ impl Target<'_> {
             ..item.key.clone()
         };
         let object = key.object(portable::content(item));
-        let why = match self.client.call(&key, Verb::DryRun(&Verb::Create(&object))).await {
+        let why = match pace::call(self.client, &key, Verb::DryRun(&Verb::Create(&object))).await {
             Ok(answer) if contains(&answer, &object) => return self.check_unchanged(item, &answer),
             Ok(_) => "it would drop or change a field".into(),
             Err(error) if error.code() == Some(409) => return Ok(()),

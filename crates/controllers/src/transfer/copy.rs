@@ -4,20 +4,25 @@ use std::time::Duration;
 
 use federate_api::keys::{MOVED_BY, PLACEMENT};
 use federate_informer::{Key, Verb};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
     check::clash,
     inventory::{Deletion, Item, Listing},
-    order,
+    order, pace,
     portable::{self, Uids},
     refused, remove,
     target::{Target, of_target},
 };
 use crate::{
-    CommandError as Error, catalog::is_established, hub::CRD, install::contains, kinds, membership::poll,
-    model::text,
+    CommandError as Error,
+    catalog::is_established,
+    hub::CRD,
+    install::contains,
+    kinds,
+    membership::poll,
+    model::{items, text},
 };
 
 const NEW_SECOND: Duration = Duration::from_millis(1100);
@@ -47,6 +52,19 @@ pub fn has_arrived(item: &Item, present: &Listing, uids: &Uids, id: &str) -> boo
     })
 }
 
+/// An object that is on the target, perhaps still without its status and managedFields.
+struct Made<'a> {
+    item: &'a Item,
+    /// The target's object, or its metadata alone.
+    live: Value,
+}
+
+impl AsRef<Item> for Made<'_> {
+    fn as_ref(&self) -> &Item {
+        self.item
+    }
+}
+
 impl Target<'_> {
     /// Creates what is missing, wave by wave, and completes what an earlier run left half done.
     pub async fn create(
@@ -56,14 +74,20 @@ impl Target<'_> {
         mut uids: Uids,
         id: &str,
     ) -> Result<Uids, Error> {
-        let mut tally = self.progress.tally(all.len());
+        let mut tally = self.progress.tally(all.len()).in_passes(3);
         for wave in order::waves(all)? {
             if wave.needs_new_second {
                 sleep(NEW_SECOND).await;
             }
-            let made =
-                tally.run(wave.items.iter().map(|item| self.create_one(item, present, &uids, id))).await?;
-            uids.extend(made);
+            // In passes, since the server does a write twice if its cache has yet to see the one before.
+            let create = async |item| self.create_one(item, present, &uids, id).await;
+            let mut made = pace::each(&mut tally, wave.items.iter().copied(), create).await?;
+            uids.extend(
+                made.iter().map(|made| (made.item.uid().into(), text(&made.live["metadata"]["uid"]).into())),
+            );
+            made.retain(|made| made.live["metadata"]["annotations"][MOVED_BY] == id);
+            let made = pace::each(&mut tally, made, async |made| self.give_status(made).await).await?;
+            pace::each(&mut tally, made, async |made| self.give_managers(made, &uids).await).await?;
             for definition in wave.items.iter().filter(|item| item.key.resource == CRD) {
                 self.await_established(definition).await?;
             }
@@ -71,16 +95,18 @@ impl Target<'_> {
         Ok(uids)
     }
 
-    async fn create_one(
+    async fn write(&self, key: &Key, verb: Verb<'_>) -> Result<Value, Error> {
+        pace::call(self.client, key, Verb::Brief(&verb)).await.map_err(not_taken(key))
+    }
+
+    async fn create_one<'a>(
         &self,
-        item: &Item,
+        item: &'a Item,
         present: &Listing,
         uids: &Uids,
         id: &str,
-    ) -> Result<(String, String), Error> {
+    ) -> Result<Made<'a>, Error> {
         let (key, mut wanted) = (&item.key, portable::for_target(item, uids));
-        let write =
-            async |verb: Verb<'_>| self.client.call(key, Verb::Brief(&verb)).await.map_err(not_taken(key));
         // A Job's record names its own UID, so it may be the one thing that is yet to be written.
         let is_intact = |found: &Item| {
             let mut wanted = wanted.clone();
@@ -89,38 +115,48 @@ impl Target<'_> {
         };
         let live = match present.get(key) {
             Some(found) if found.is_moved_by(id) && is_intact(found) => found.object.clone(),
-            Some(found) if !found.is_moved_by(id) => {
-                return match has_arrived(item, present, uids, id) {
-                    true => Ok((item.uid().to_owned(), found.uid().to_owned())),
-                    false => Err(clash(&[key.to_string()])),
-                };
-            }
+            Some(found) if !found.is_moved_by(id) => match has_arrived(item, present, uids, id) {
+                true => found.object.clone(),
+                false => return Err(clash(&[key.to_string()])),
+            },
             outdated => {
                 if let Some(found) = outdated {
                     remove::one(self.client, found).await.map_err(Error::Target)?;
                 }
                 wanted["metadata"]["annotations"][MOVED_BY] = id.into();
-                write(Verb::Create(&wanted)).await?
+                self.write(key, Verb::Create(&wanted)).await?
             }
         };
-        let pair = (item.uid().to_owned(), text(&live["metadata"]["uid"]).to_owned());
+        Ok(Made { item, live })
+    }
 
-        let status = portable::status(item, &live["metadata"]["generation"])
-            .filter(|status| !contains(&live["status"], status));
-        if let Some(status) = &status {
-            write(Verb::PatchStatus(&json!([{"op": "add", "path": "/status", "value": status}]))).await?;
+    async fn give_status<'a>(&self, Made { item, mut live }: Made<'a>) -> Result<Made<'a>, Error> {
+        let status = portable::status(item, &live["metadata"]["generation"]);
+        if let Some(status) = status.filter(|status| !contains(&live["status"], status)) {
+            let patch = json!([{"op": "add", "path": "/status", "value": status}]);
+            live = self.write(&item.key, Verb::PatchStatus(&patch)).await?;
         }
-        // Last, since each write is recorded there.
-        let mut metadata = json!({"managedFields": portable::managers(item, uids)});
-        let record = &wanted["metadata"]["annotations"][PLACEMENT];
-        if text(record).contains(item.uid()) || *record != live["metadata"]["annotations"][PLACEMENT] {
-            let own = portable::for_target(item, &[pair.clone()].into());
-            metadata["annotations"] = json!({PLACEMENT: own["metadata"]["annotations"][PLACEMENT]});
+        Ok(Made { item, live })
+    }
+
+    /// The last write, since each is recorded in managedFields. It also puts the object's new UID into its record.
+    async fn give_managers(&self, Made { item, live }: Made<'_>, uids: &Uids) -> Result<(), Error> {
+        let (mut managers, live) = (portable::managers(item, uids), &live["metadata"]);
+        let record = portable::for_target(item, uids)["metadata"]["annotations"][PLACEMENT].take();
+        let has_record = record.is_null() || record == live["annotations"][PLACEMENT];
+        if has_record && managers == items(&live["managedFields"]) {
+            return Ok(());
         }
-        if status.is_some() || !contains(&live["metadata"], &metadata) {
-            write(Verb::Merge(&json!({"metadata": metadata}))).await?;
+        if managers.is_empty() {
+            // That is how an API server is told of none.
+            managers.push(json!({}));
         }
-        Ok(pair)
+        let mut patch = vec![json!({"op": "add", "path": "/metadata/managedFields", "value": managers})];
+        if !has_record {
+            let path = format!("/metadata/annotations/{}", PLACEMENT.replace('/', "~1"));
+            patch.push(json!({"op": "add", "path": path, "value": record}));
+        }
+        self.write(&item.key, Verb::Patch(&patch.into())).await.map(drop)
     }
 
     async fn await_established(&self, definition: &Item) -> Result<(), Error> {
@@ -159,7 +195,7 @@ impl Target<'_> {
                 Deletion::Cascading => Verb::Delete { uid, version: None },
                 Deletion::Orphaning => Verb::Orphan(uid),
             };
-            match self.client.call(&item.key, verb).await {
+            match pace::call(self.client, &item.key, verb).await {
                 Err(error) if !matches!(error.code(), Some(404 | 409)) => {
                     return Err(not_taken(&item.key)(error));
                 }

@@ -40,10 +40,13 @@ fn policy(mover: &Value) -> Value {
     let rule = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["CREATE", "UPDATE", "DELETE"]});
     let mut unmoved = LEFT_BEHIND.map(|(group, plural)| rule(group, &[plural])).to_vec();
     unmoved.push(rule("", &["namespaces/finalize", "namespaces/status", "serviceaccounts/token"]));
+    // As a condition, it has the server convert each object for CEL once, and as a validation three times.
+    let is_exempt = exemptions.map(|exemption| format!("({exemption})")).join(" || ");
     json!({
         "matchConstraints": {"resourceRules": [rule("*", &["*/*"])], "excludeResourceRules": unmoved},
+        "matchConditions": [{"name": "stranger", "expression": format!("!({is_exempt})")}],
         "validations": [{
-            "expression": exemptions.map(|exemption| format!("({exemption})")).join(" || "),
+            "expression": "false",
             "reason": "Forbidden",
             "message": "the federation is being moved between hubs, or has left this one; write to the new hub once `federate move` has ended",
         }],

@@ -33,7 +33,7 @@ pub const LEFT_BEHIND: [(&str, &str); 8] = [
     ("networking.k8s.io", "servicecidrs"),
 ];
 /// Kinds that are listed at once.
-const WIDTH: usize = 4;
+const WIDTH: usize = 8;
 
 /// One object that is to be moved.
 #[derive(Clone, Debug)]
@@ -71,6 +71,12 @@ type Name = (&'static str, &'static str, String, String);
 
 fn name_of(key: &Key) -> Name {
     (key.resource.group, key.resource.kind, key.namespace.to_string(), key.name.to_string())
+}
+
+impl AsRef<Item> for Item {
+    fn as_ref(&self) -> &Item {
+        self
+    }
 }
 
 impl Item {
@@ -136,7 +142,7 @@ impl Listing {
             Ok(Vec::from_iter(objects.map_err(CommandError::Hub)?.into_iter().filter_map(item)))
         };
         let lists: Result<Vec<_>, CommandError> =
-            stream::iter(&kinds).map(list).buffered(WIDTH).try_collect().await;
+            stream::iter(&kinds).map(list).buffer_unordered(WIDTH).try_collect().await;
         Ok(Self { objects: lists?.into_iter().flatten().collect(), kinds })
     }
 

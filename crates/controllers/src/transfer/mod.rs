@@ -16,6 +16,7 @@ mod copy;
 pub(crate) mod freeze;
 mod inventory;
 mod order;
+mod pace;
 mod portable;
 mod remove;
 mod target;

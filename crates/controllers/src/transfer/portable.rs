@@ -71,8 +71,8 @@ pub fn for_target(item: &Item, uids: &Uids) -> Value {
     object
 }
 
-/// Its managedFields, in which owners are listed by UID. One empty entry is how an API server is told of none.
-pub fn managers(item: &Item, uids: &Uids) -> Value {
+/// Its managedFields, in which owners are listed by UID.
+pub fn managers(item: &Item, uids: &Uids) -> Vec<Value> {
     let mut managers = items(&item.object["metadata"]["managedFields"]).to_vec();
     for entry in &mut managers {
         if let Some(Value::Object(owners)) = entry.pointer_mut("/fieldsV1/f:metadata/f:ownerReferences") {
@@ -84,7 +84,7 @@ pub fn managers(item: &Item, uids: &Uids) -> Value {
             *owners = std::mem::take(owners).into_iter().map(rename).collect::<Map<_, _>>();
         }
     }
-    if managers.is_empty() { json!([{}]) } else { managers.into() }
+    managers
 }
 
 fn is_blank(value: &Value) -> bool {
@@ -186,7 +186,7 @@ mod tests {
             "annotations": {PLACEMENT: r#"{"v":1,"mode":"divided","runsOf":"new"}"#},
         });
         assert_eq!(for_target(&item, &uids), json!({"metadata": metadata, "spec": {}}));
-        assert_eq!(managers(&item, &uids), json!([{"fieldsV1": owner_fields("new-owner")}]));
+        assert_eq!(managers(&item, &uids), [json!({"fieldsV1": owner_fields("new-owner")})]);
         assert_eq!(
             status(&item, &1.into()),
             Some(json!({"observedGeneration": 1, "conditions": [{"observedGeneration": 0}]}))

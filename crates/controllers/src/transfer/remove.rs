@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::{
     inventory::{Inventory, Item},
-    order, refused,
+    order, pace, refused,
 };
 use crate::{CommandError, Progress, install::guards, kinds, model::items};
 
@@ -16,16 +16,22 @@ const CLEAN_UP: &str = "customresourcecleanup.apiextensions.k8s.io";
 /// Removes exactly this version. Returns false if the object has changed.
 pub async fn one(hub: &Client, item: &Item) -> Result<bool, Error> {
     let key = &item.key;
+    let write = async |verb: Verb<'_>| pace::call(hub, key, Verb::Brief(&verb)).await;
+    // Without managedFields, this write and the next cost the server far less.
     let strip = async |version: u64| {
-        let patch = json!({"metadata": {"resourceVersion": version.to_string(), "finalizers": null}});
-        version_of(&hub.call(key, Verb::Brief(&Verb::Merge(&patch))).await?)
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()},
+            {"op": "add", "path": "/metadata/finalizers", "value": []},
+            {"op": "add", "path": "/metadata/managedFields", "value": [{}]},
+        ]);
+        version_of(&write(Verb::Patch(&patch)).await?)
     };
     let removal = async {
         let mut version = version_of(&item.object)?;
         if !item.finalizers().is_empty() {
             version = strip(version).await?;
         }
-        let left = hub.call(key, Verb::Delete { uid: item.uid(), version: Some(version) }).await?;
+        let left = write(Verb::Delete { uid: item.uid(), version: Some(version) }).await?;
         // The admission policy of an earlier release puts ours back.
         if items(&left["metadata"]["finalizers"]).iter().any(|name| name != CLEAN_UP) {
             strip(version_of(&left)?).await?;
@@ -43,7 +49,7 @@ pub async fn one(hub: &Client, item: &Item) -> Result<bool, Error> {
 pub async fn all(hub: &Client, all: &[Item], progress: Progress<'_>) -> Result<(), CommandError> {
     let mut tally = progress.tally(all.len());
     for wave in order::waves(all)?.iter().rev() {
-        let remove = async |item: &&Item| {
+        let remove = async |item: &Item| {
             let failed = |error| {
                 refused(format!(
                     "{} cannot be removed ({}); mend that, and run this again",
@@ -54,7 +60,7 @@ pub async fn all(hub: &Client, all: &[Item], progress: Progress<'_>) -> Result<(
             one(hub, item).await.map_err(failed)
         };
         // What holds an object that has changed must wait for the next round.
-        if tally.run(wave.items.iter().map(remove)).await?.contains(&false) {
+        if pace::each(&mut tally, wave.items.iter().copied(), remove).await?.contains(&false) {
             break;
         }
         if wave.items.iter().any(|item| item.key.resource == guards::BINDING) {

@@ -262,7 +262,7 @@ pub fn restart_controller(sandbox: &TestSandbox, flags: &[&str]) {
 }
 
 /// The status and body of one of the controller's endpoints.
-fn fetch(sandbox: &TestSandbox, path: &str) -> (u16, String) {
+pub fn fetch(sandbox: &TestSandbox, path: &str) -> (u16, String) {
     let mut stream = std::net::TcpStream::connect(sandbox.controller_address()).unwrap();
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
     let mut answer = String::new();

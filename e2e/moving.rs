@@ -15,10 +15,11 @@ use serde_json::{Value, json};
 
 use crate::{
     dns::{self, await_answer, balanced},
-    faults::system,
+    faults::{fetch, restart_controller, system},
     support::{
         Cluster, Scenario, await_eq,
         objects::{IMAGE, config_map, deployment, job, list, placement, refusal, secret, widget, widgets},
+        proxy::{Fault, Proxy},
         sandbox::TestSandbox,
         witness::{Listener, identities},
     },
@@ -46,6 +47,7 @@ fn a_running_app_is_moved_restored_and_released_unnoticed() {
     refusals::blockers_share_one_timeout(&old, &new);
     an_abort_undoes_a_killed_move(&old, &new);
     a_move_survives_a_kill_in_each_phase(&old, &new);
+    a_hub_that_was_left_watches_no_objects(&old);
     a_move_carries_pauses_and_pending_deletions(&new, &old);
     restore::a_backup_replaces_a_hub_that_still_runs(&old, &new, &fleet);
     restore::releasing_everything_leaves_no_mark(&new);
@@ -80,7 +82,11 @@ fn install(s: &Scenario<'_>) {
     owned["metadata"]["ownerReferences"] =
         json!([{"apiVersion": "v1", "kind": "Secret", "name": "db", "uid": uid}]);
     s.hub.apply(&owned);
-    ["configmaps/owned", "configmaps/hook", "widgets/w"].iter().for_each(|object| s.await_copies(object));
+    s.hub.kubectl("create serviceaccount bare");
+
+    ["configmaps/owned", "configmaps/hook", "widgets/w", "serviceaccounts/bare"]
+        .iter()
+        .for_each(|object| s.await_copies(object));
     s.await_rollout(WEB);
     s.hub.kubectl("wait --for=condition=Complete job/once --timeout=90s");
 }
@@ -107,6 +113,8 @@ fn originals(s: &Scenario<'_>) -> Vec<Value> {
             managers
         ])
     };
+    // Nobody has written a field of this one, so it has no managers at all.
+    assert_eq!(s.hub.field("serviceaccounts/bare", "/metadata/managedFields"), Value::Null);
     let statuses = [s.hub.field("widgets/local", "/status"), s.hub.field("jobs/once", "/status")];
     [WEB, "secrets/db", "widgets/local", "jobs/once"].map(gist).into_iter().chain(statuses).collect()
 }
@@ -257,6 +265,31 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
     assert!(old.federate(&to(new)).unwrap().contains("already moved"));
 }
 
+/// Its controller stays ready, also after a restart, so that its DNS server stays behind its Service.
+fn a_hub_that_was_left_watches_no_objects(old: &Scenario<'_>) {
+    let watchers = || {
+        let metrics = old.hub.kubectl("get --raw /metrics");
+        let is_meant = |line: &&str| {
+            line.starts_with("apiserver_longrunning_requests") && line.contains(r#"resource="deployments""#)
+        };
+        metrics
+            .lines()
+            .filter(is_meant)
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap())
+            .sum::<u32>()
+    };
+    let garbage_collector = 1;
+    await_eq(watchers, garbage_collector);
+    assert_eq!(fetch(old.sandbox, "/readyz").0, 200);
+    restart_controller(old.sandbox, &["--dns-ttl", "1s"]);
+    await_eq(|| (fetch(old.sandbox, "/readyz").0, watchers()), (200, garbage_collector));
+}
+
+/// Admission policies, which no freeze holds: one to delete during a move, and one to take a field from.
+fn unfrozen_policies() -> [Value; 2] {
+    ["dropped", "edited"].map(|name| refusal(name, "secrets", &["CREATE"], "'no'")["items"][0].take())
+}
+
 /// This also moves back into a hub that has been left.
 fn a_move_carries_pauses_and_pending_deletions(from: &Scenario<'_>, back: &Scenario<'_>) {
     let doomed = view(from.sandbox, back.sandbox, "doomed");
@@ -273,7 +306,21 @@ fn a_move_carries_pauses_and_pending_deletions(from: &Scenario<'_>, back: &Scena
     doomed.hub.kubectl("delete configmap orphaned --wait=false --cascade=orphan");
     back.hub.await_gone("namespaces/busy");
 
-    assert!(from.federate(&to(back)).unwrap().contains("stays paused"));
+    // The target is busy once it has the policies, which gives time to change them on the source.
+    from.hub.apply(&list(unfrozen_policies()));
+    let (proxy, kubeconfig) = Proxy::before_hub(back.sandbox);
+    proxy.set(Fault::Throttle("validatingadmissionpolicies/edited".into()));
+    let mut running = Running::start(from, &format!("move --to-kubeconfig {}", kubeconfig.display()));
+    await_eq(|| proxy.hits() > 0, true);
+    from.hub.kubectl("delete validatingadmissionpolicy dropped");
+    from.hub.kubectl(
+        r#"patch validatingadmissionpolicy edited -p {"spec":{"validations":[{"expression":"false"}]}}"#,
+    );
+    proxy.set(Fault::None);
+    assert!(running.until("stays paused").0.wait().unwrap().success());
+    let policy = |name| format!("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/{name}");
+    assert!(!back.hub.has(&policy("dropped")));
+    assert_eq!(back.hub.field(&policy("edited"), "/spec/validations"), json!([{"expression": "false"}]));
     assert_eq!(state(back), (Value::Null, true));
     back.federate("resume").unwrap();
     doomed.members[0].await_gone("configmaps/cascaded");

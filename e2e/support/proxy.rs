@@ -16,7 +16,6 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
-
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Cluster, block_on, sandbox::TestSandbox};
@@ -31,6 +30,8 @@ pub enum Fault {
     Status(u16),
     /// The same for writes alone.
     WriteStatus(u16),
+    /// A 429 for the writes whose URL has this text.
+    Throttle(String),
     /// Writes are carried out, and the connection is closed in place of the answer.
     LostReplies,
     /// Every request is answered 200 with this body.
@@ -79,13 +80,14 @@ async fn relay(
             Fault::None => false,
             Fault::Status(_) | Fault::Garbage(_) => true,
             Fault::WriteStatus(_) | Fault::LostReplies => is_write,
-            Fault::StallAfterWrite(text) => is_write && url.contains(text),
+            Fault::Throttle(text) | Fault::StallAfterWrite(text) => is_write && url.contains(text),
         };
         state.hits += usize::from(is_hit);
         (if is_hit { state.fault.clone() } else { Fault::None }, state.hits, state.expiry.clone())
     };
     match fault {
         Fault::Status(status) | Fault::WriteStatus(status) => return Ok(answer(status, String::new())),
+        Fault::Throttle(_) => return Ok(answer(429, String::new())),
         Fault::Garbage(text) => return Ok(answer(200, text)),
         Fault::StallAfterWrite(_) if hits > 1 => pending().await,
         _ => {}

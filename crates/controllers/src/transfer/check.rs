@@ -108,7 +108,8 @@ impl Target<'_> {
             }
         });
         let mut tally = self.progress.tally(untried.len());
-        pace::each(&mut tally, untried, async |item| self.rehearse(item, &present).await).await.map(drop)
+        let rehearse = async |item: &Item, ()| self.rehearse(item, &present).await;
+        pace::pass(&mut tally, pace::begin(&untried), rehearse).await.map(drop)
     }
 
     async fn check_hub(&self, inventory: &Inventory, present: &Listing) -> Result<(), Error> {

@@ -48,21 +48,8 @@ pub fn known_uids(all: &[Item], present: &Listing) -> Uids {
 pub fn has_arrived(item: &Item, present: &Listing, uids: &Uids, id: &str) -> bool {
     present.get(&item.key).is_some_and(|found| match found.is_moved_by(id) {
         true => contains(&found.object, &portable::for_target(item, uids)),
-        false => item.is_default_namespace() || portable::is_twin(item, found),
+        false => item.is_default_namespace() || portable::is_covered_by(item, found),
     })
-}
-
-/// An object that is on the target, perhaps still without its status and managedFields.
-struct Made<'a> {
-    item: &'a Item,
-    /// The target's object, or its metadata alone.
-    live: Value,
-}
-
-impl AsRef<Item> for Made<'_> {
-    fn as_ref(&self) -> &Item {
-        self.item
-    }
 }
 
 impl Target<'_> {
@@ -79,15 +66,16 @@ impl Target<'_> {
             if wave.needs_new_second {
                 sleep(NEW_SECOND).await;
             }
-            // In passes, since the server does a write twice if its cache has yet to see the one before.
-            let create = async |item| self.create_one(item, present, &uids, id).await;
-            let mut made = pace::each(&mut tally, wave.items.iter().copied(), create).await?;
+            let create = async |item: &Item, ()| self.create_one(item, present, &uids, id).await;
+            let mut made = pace::pass(&mut tally, pace::begin(&wave.items), create).await?;
             uids.extend(
-                made.iter().map(|made| (made.item.uid().into(), text(&made.live["metadata"]["uid"]).into())),
+                made.iter().map(|(item, live)| (item.uid().into(), text(&live["metadata"]["uid"]).into())),
             );
-            made.retain(|made| made.live["metadata"]["annotations"][MOVED_BY] == id);
-            let made = pace::each(&mut tally, made, async |made| self.give_status(made).await).await?;
-            pace::each(&mut tally, made, async |made| self.give_managers(made, &uids).await).await?;
+            made.retain(|(_, live)| live["metadata"]["annotations"][MOVED_BY] == id);
+            let made =
+                pace::pass(&mut tally, made, async |item, live| self.give_status(item, live).await).await?;
+            pace::pass(&mut tally, made, async |item, live| self.give_managers(item, &live, &uids).await)
+                .await?;
             for definition in wave.items.iter().filter(|item| item.key.resource == CRD) {
                 self.await_established(definition).await?;
             }
@@ -99,13 +87,14 @@ impl Target<'_> {
         pace::call(self.client, key, Verb::Brief(&verb)).await.map_err(not_taken(key))
     }
 
-    async fn create_one<'a>(
+    /// Returns the target's object, or its metadata alone.
+    async fn create_one(
         &self,
-        item: &'a Item,
+        item: &Item,
         present: &Listing,
         uids: &Uids,
         id: &str,
-    ) -> Result<Made<'a>, Error> {
+    ) -> Result<Value, Error> {
         let (key, mut wanted) = (&item.key, portable::for_target(item, uids));
         // A Job's record names its own UID, so it may be the one thing that is yet to be written.
         let is_intact = |found: &Item| {
@@ -113,34 +102,36 @@ impl Target<'_> {
             crate::model::remove_at(&mut wanted, "/metadata/annotations", &[PLACEMENT]);
             contains(&found.object, &wanted)
         };
-        let live = match present.get(key) {
-            Some(found) if found.is_moved_by(id) && is_intact(found) => found.object.clone(),
-            Some(found) if !found.is_moved_by(id) => match has_arrived(item, present, uids, id) {
-                true => found.object.clone(),
-                false => return Err(clash(&[key.to_string()])),
-            },
+        match present.get(key) {
+            Some(found) if found.is_moved_by(id) && is_intact(found) => Ok(found.object.clone()),
+            Some(found) if !found.is_moved_by(id) => {
+                match item.is_default_namespace() || portable::is_twin(item, found) {
+                    true => Ok(found.object.clone()),
+                    false => Err(clash(&[key.to_string()])),
+                }
+            }
             outdated => {
                 if let Some(found) = outdated {
                     remove::one(self.client, found).await.map_err(Error::Target)?;
                 }
                 wanted["metadata"]["annotations"][MOVED_BY] = id.into();
-                self.write(key, Verb::Create(&wanted)).await?
+                self.write(key, Verb::Create(&wanted)).await
             }
-        };
-        Ok(Made { item, live })
+        }
     }
 
-    async fn give_status<'a>(&self, Made { item, mut live }: Made<'a>) -> Result<Made<'a>, Error> {
-        let status = portable::status(item, &live["metadata"]["generation"]);
-        if let Some(status) = status.filter(|status| !contains(&live["status"], status)) {
-            let patch = json!([{"op": "add", "path": "/status", "value": status}]);
-            live = self.write(&item.key, Verb::PatchStatus(&patch)).await?;
+    async fn give_status(&self, item: &Item, live: Value) -> Result<Value, Error> {
+        match portable::status(item, &live["metadata"]["generation"]) {
+            Some(status) if !contains(&live["status"], &status) => {
+                let patch = json!([{"op": "add", "path": "/status", "value": status}]);
+                self.write(&item.key, Verb::PatchStatus(&patch)).await
+            }
+            _ => Ok(live),
         }
-        Ok(Made { item, live })
     }
 
     /// The last write, since each is recorded in managedFields. It also puts the object's new UID into its record.
-    async fn give_managers(&self, Made { item, live }: Made<'_>, uids: &Uids) -> Result<(), Error> {
+    async fn give_managers(&self, item: &Item, live: &Value, uids: &Uids) -> Result<(), Error> {
         let (mut managers, live) = (portable::managers(item, uids), &live["metadata"]);
         let record = portable::for_target(item, uids)["metadata"]["annotations"][PLACEMENT].take();
         let has_record = record.is_null() || record == live["annotations"][PLACEMENT];

@@ -41,16 +41,21 @@ fn policy(mover: &Value) -> Value {
     let mut unmoved = LEFT_BEHIND.map(|(group, plural)| rule(group, &[plural])).to_vec();
     unmoved.push(rule("", &["namespaces/finalize", "namespaces/status", "serviceaccounts/token"]));
     // As a condition, it has the server convert each object for CEL once, and as a validation three times.
-    let is_exempt = exemptions.map(|exemption| format!("({exemption})")).join(" || ");
+    let is_allowed = exemptions.map(|exemption| format!("({exemption})")).join(" || ");
     json!({
         "matchConstraints": {"resourceRules": [rule("*", &["*/*"])], "excludeResourceRules": unmoved},
-        "matchConditions": [{"name": "stranger", "expression": format!("!({is_exempt})")}],
+        "matchConditions": [{"name": "stranger", "expression": format!("!({is_allowed})")}],
         "validations": [{
             "expression": "false",
             "reason": "Forbidden",
             "message": "the federation is being moved between hubs, or has left this one; write to the new hub once `federate move` has ended",
         }],
     })
+}
+
+/// Whether no freeze holds for this kind: API servers exempt admission policies and their bindings from all policies.
+pub fn is_exempt(resource: &Resource) -> bool {
+    resource.group == guards::POLICY.group && resource.kind.contains("AdmissionPolicy")
 }
 
 /// Returns once the hub refuses others' writes.

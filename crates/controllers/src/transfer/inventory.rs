@@ -7,7 +7,7 @@ use federate_informer::{Client, Error, Key, Query, Resource, check_whole, versio
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::refused;
+use super::{freeze, refused};
 use crate::{
     CommandError, Settings,
     catalog::{
@@ -71,12 +71,6 @@ type Name = (&'static str, &'static str, String, String);
 
 fn name_of(key: &Key) -> Name {
     (key.resource.group, key.resource.kind, key.namespace.to_string(), key.name.to_string())
-}
-
-impl AsRef<Item> for Item {
-    fn as_ref(&self) -> &Item {
-        self
-    }
 }
 
 impl Item {
@@ -257,6 +251,17 @@ impl Inventory {
             settings: install::stored_settings(hub).await.map_err(CommandError::Hub)?,
             items,
         })
+    }
+
+    /// Whether an object that the freeze does not hold has been edited or deleted since this was read.
+    pub async fn is_outdated(&self, hub: &Client) -> Result<bool, CommandError> {
+        for item in self.items.iter().filter(|item| freeze::is_exempt(item.key.resource)) {
+            let live = hub.get(&item.key).await.map_err(CommandError::Hub)?.unwrap_or_default();
+            if live["metadata"]["resourceVersion"] != item.object["metadata"]["resourceVersion"] {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Drops what is being deleted, with its contents and instances, and returns how many that was. Dependents lose

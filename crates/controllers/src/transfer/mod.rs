@@ -148,12 +148,17 @@ pub async fn move_hub(
             |error| refused(format!("{error}. Both hubs are paused: run the move again, or with --abort"));
         if journal.phase == Phase::Copying {
             target.fill(&inventory, &journal.id).await.map_err(unfinished)?;
+            while inventory.is_outdated(source).await? {
+                progress.say("An admission policy has changed on the source.");
+                inventory = Inventory::read(source).await?;
+                target.fill(&inventory, &journal.id).await.map_err(unfinished)?;
+            }
             enter(source, &mut journal, Phase::Removing).await?;
         } else {
             target.catch_up(&inventory, &journal.id).await?;
         }
         target.complete_default_namespace(&inventory).await?;
-        // Admission policies are exempt from the freeze, so a change to one is found here.
+        // An admission policy that is new, or was edited at the last moment, is found here.
         while !remove::empty_source(source, &mut inventory, progress).await? {
             target.catch_up(&inventory, &journal.id).await?;
         }

@@ -18,16 +18,26 @@ const DEADLINE: Duration = Duration::from_secs(60);
 /// How often a write is sent to a server that keeps asking for fewer requests.
 const ATTEMPTS: usize = 30;
 
+/// Objects, each with what the last pass made of it.
+pub type Batch<'a, T> = Vec<(&'a Item, T)>;
+
+pub fn begin<'a>(items: &[&'a Item]) -> Batch<'a, ()> {
+    items.iter().map(|item| (*item, ())).collect()
+}
+
 /// Does a job for each object, side by side, until the first error. Results come in no order.
-pub async fn each<I: AsRef<Item>, T>(
+///
+/// An object's writes belong in separate passes, since the server does one twice if its cache has yet to see the last.
+pub async fn pass<'a, S, T>(
     tally: &mut Tally<'_>,
-    items: impl IntoIterator<Item = I>,
-    job: impl AsyncFn(I) -> Result<T, CommandError>,
-) -> Result<Vec<T>, CommandError> {
+    batch: Batch<'a, S>,
+    job: impl AsyncFn(&Item, S) -> Result<T, CommandError>,
+) -> Result<Batch<'a, T>, CommandError> {
     let (small, large): (Vec<_>, Vec<_>) =
-        items.into_iter().partition(|item| item.as_ref().object.to_string().len() < LARGE);
-    let mut results = tally.run_at(WIDE, small.into_iter().map(|item| job(item))).await?;
-    results.extend(tally.run(large.into_iter().map(|item| job(item))).await?);
+        batch.into_iter().partition(|(item, _)| item.object.to_string().len() < LARGE);
+    let job = async |(item, state): (&'a Item, S)| Ok((item, job(item, state).await?));
+    let mut results = tally.run_at(WIDE, small.into_iter().map(&job)).await?;
+    results.extend(tally.run(large.into_iter().map(&job)).await?);
     Ok(results)
 }
 
@@ -41,5 +51,71 @@ pub async fn call(hub: &Client, key: &Key, verb: Verb<'_>) -> Result<Value, Erro
             Err(error) if error.code() == Some(429) && attempts.next().is_some() => {}
             answer => return answer,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::Cell, sync::Arc};
+
+    use federate_informer::{Query, Request, Resource, Transport, WatchStream};
+    use futures::future::BoxFuture;
+    use kube::core::Status;
+    use parking_lot::Mutex;
+    use serde_json::json;
+
+    use super::*;
+    use crate::Progress;
+
+    /// Answers this many requests with a 429, and counts all.
+    struct Busy(usize, Mutex<usize>);
+
+    impl Transport for Busy {
+        fn send<'a>(&'a self, _: Request<'a>) -> BoxFuture<'a, Result<Value, Error>> {
+            *self.1.lock() += 1;
+            let is_refused = *self.1.lock() <= self.0;
+            let refusal = Status::failure("busy", "").with_code(429).into();
+            Box::pin(std::future::ready(if is_refused { Err(refusal) } else { Ok(json!({})) }))
+        }
+
+        fn watch<'a>(&'a self, _: &'a Query, _: u64, _: u32) -> BoxFuture<'a, Result<WatchStream, Error>> {
+            Box::pin(std::future::pending())
+        }
+    }
+
+    /// The error codes of three writes that are made at once, and how many requests that took.
+    async fn three_writes(refusals: usize) -> (Vec<Option<u16>>, usize) {
+        let (server, key) = (Arc::new(Busy(refusals, Mutex::new(0))), Resource::NODE.key("", "a"));
+        let hub = Client::new(server.clone());
+        let answers = futures::future::join_all([0; 3].map(|_| call(&hub, &key, Verb::Orphan("u")))).await;
+        (answers.into_iter().filter_map(Result::err).map(|error| error.code()).collect(), *server.1.lock())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn writes_wait_for_a_busy_server_but_not_for_ever() {
+        assert_eq!(three_writes(5).await, (vec![], 8));
+        assert_eq!(three_writes(usize::MAX).await, (vec![Some(429); 3], 3 * ATTEMPTS));
+    }
+
+    /// The most jobs that were under way at once, for 200 objects of this size.
+    async fn width_for(size: usize) -> usize {
+        let object = json!({"data": "x".repeat(size)});
+        let item =
+            Item { key: Resource::NODE.key("", "a"), object, has_status_subresource: false, deletion: None };
+        let under_way = Cell::new(0);
+        let job = async |_: &Item, ()| {
+            let width = under_way.replace(under_way.get() + 1) + 1;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            under_way.set(under_way.get() - 1);
+            Ok(width)
+        };
+        let widths = pass(&mut Progress(&|_| {}).tally(200), begin(&[&item; 200]), job).await.unwrap();
+        assert_eq!(widths.len(), 200);
+        widths.into_iter().map(|(_, width)| width).max().unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn fewer_large_objects_go_at_once() {
+        assert_eq!([width_for(100).await, width_for(LARGE).await], [128, 16]);
     }
 }

@@ -123,23 +123,31 @@ pub fn change_for_members(item: &Item, other: &Value) -> Option<String> {
     (ours.digest != theirs.digest).then(first).flatten()
 }
 
+/// The content by which an object is compared with one that the other hub has of its own.
+fn essence(item: &Item) -> Value {
+    let mut object = content(item);
+    remove_at(
+        &mut object,
+        "/metadata/annotations",
+        &[PLACEMENT, PROBLEM, "kubectl.kubernetes.io/last-applied-configuration"],
+    );
+    if item.key.resource.kind == "ClusterRole" && object["aggregationRule"].is_object() {
+        remove(&mut object, "rules");
+    }
+    object
+}
+
 /// Whether the target's own object can stand for this one, as a CRD that was installed on both can.
 pub fn is_twin(item: &Item, other: &Item) -> bool {
-    let [ours, theirs] = [item, other].map(|item| {
-        let mut object = content(item);
-        remove_at(
-            &mut object,
-            "/metadata/annotations",
-            &[PLACEMENT, PROBLEM, "kubectl.kubernetes.io/last-applied-configuration"],
-        );
-        if item.key.resource.kind == "ClusterRole" && object["aggregationRule"].is_object() {
-            remove(&mut object, "rules");
-        }
-        object
-    });
+    is_covered_by(item, other) && contains(&essence(item), &essence(other))
+}
+
+/// The same where the target's may have more, as it does once this one's removal has begun.
+pub fn is_covered_by(item: &Item, other: &Item) -> bool {
     // The record of one that has copies is the one thing that cannot be worked out again.
-    let is_live = |item: &Item| item.object["metadata"]["deletionTimestamp"].is_null();
-    !item.is_claimed() && is_live(other) && contains(&ours, &theirs) && contains(&theirs, &ours)
+    !item.is_claimed()
+        && other.object["metadata"]["deletionTimestamp"].is_null()
+        && contains(&essence(other), &essence(item))
 }
 
 /// Takes out of a backup's record what may have been overtaken since: its split yields to the copies, and it
@@ -158,6 +166,19 @@ pub fn distrust_record(object: &mut Value) {
 mod tests {
     use super::*;
     use crate::kinds::{Job, Kind};
+
+    #[test]
+    fn a_twin_still_stands_for_an_object_that_has_lost_its_finalizers() {
+        let item = |metadata: Value| Item {
+            key: Job.resource().key("shop", "once"),
+            object: json!({"metadata": metadata}),
+            has_status_subresource: true,
+            deletion: None,
+        };
+        let (whole, stripped) = (item(json!({"finalizers": ["example.com/a"]})), item(json!({})));
+        assert!(is_twin(&whole, &whole) && !is_twin(&stripped, &whole));
+        assert!(is_covered_by(&stripped, &whole) && !is_covered_by(&whole, &stripped));
+    }
 
     #[test]
     fn every_uid_is_the_targets_and_nothing_that_the_source_made_up_stays() {

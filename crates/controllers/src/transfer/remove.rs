@@ -1,7 +1,8 @@
 //! Removes objects from a paused hub. Their finalizers go first, so no controller ever sees a deletion to act on.
 
-use federate_informer::{Client, Error, Verb, version_of};
-use serde_json::json;
+use federate_api::keys::PLACEMENT;
+use federate_informer::{Client, Error, Key, Verb, version_of};
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
@@ -13,54 +14,74 @@ use crate::{CommandError, Progress, install::guards, kinds, model::items};
 /// The API server's own, for a CRD whose instances it has yet to delete.
 const CLEAN_UP: &str = "customresourcecleanup.apiextensions.k8s.io";
 
-/// Removes exactly this version. Returns false if the object has changed.
-pub async fn one(hub: &Client, item: &Item) -> Result<bool, Error> {
-    let key = &item.key;
-    let write = async |verb: Verb<'_>| pace::call(hub, key, Verb::Brief(&verb)).await;
+/// How far the removal of one version of an object has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// It has no finalizers at this version.
+    Stripped(u64),
+    Gone,
+    Changed,
+}
+
+fn stage_after(answer: Result<Stage, Error>) -> Result<Stage, Error> {
+    answer.or_else(|error| match error.code() {
+        Some(404) => Ok(Stage::Gone),
+        Some(409) => Ok(Stage::Changed),
+        _ => Err(error),
+    })
+}
+
+async fn strip(hub: &Client, key: &Key, object: &Value) -> Result<Stage, Error> {
+    let version = version_of(object)?;
+    if items(&object["metadata"]["finalizers"]).is_empty() {
+        return Ok(Stage::Stripped(version));
+    }
     // Without managedFields, this write and the next cost the server far less.
-    let strip = async |version: u64| {
-        let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()},
-            {"op": "add", "path": "/metadata/finalizers", "value": []},
-            {"op": "add", "path": "/metadata/managedFields", "value": [{}]},
-        ]);
-        version_of(&write(Verb::Patch(&patch)).await?)
-    };
-    let removal = async {
-        let mut version = version_of(&item.object)?;
-        if !item.finalizers().is_empty() {
-            version = strip(version).await?;
-        }
-        let left = write(Verb::Delete { uid: item.uid(), version: Some(version) }).await?;
+    let patch = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()},
+        {"op": "add", "path": "/metadata/finalizers", "value": []},
+        {"op": "add", "path": "/metadata/managedFields", "value": [{}]},
+    ]);
+    let answer = pace::call(hub, key, Verb::Brief(&Verb::Patch(&patch))).await;
+    stage_after(answer.and_then(|left| version_of(&left)).map(Stage::Stripped))
+}
+
+async fn delete(hub: &Client, item: &Item, stage: Stage) -> Result<Stage, Error> {
+    let Stage::Stripped(version) = stage else { return Ok(stage) };
+    let delete = Verb::Delete { uid: item.uid(), version: Some(version) };
+    match pace::call(hub, &item.key, Verb::Brief(&delete)).await {
         // The admission policy of an earlier release puts ours back.
-        if items(&left["metadata"]["finalizers"]).iter().any(|name| name != CLEAN_UP) {
-            strip(version_of(&left)?).await?;
+        Ok(left) if items(&left["metadata"]["finalizers"]).iter().any(|name| name != CLEAN_UP) => {
+            strip(hub, &item.key, &left).await
         }
-        Ok::<_, Error>(())
-    };
-    match removal.await {
-        Err(error) if error.code() == Some(409) => Ok(false),
-        Err(error) if error.code() != Some(404) => Err(error),
-        _ => Ok(true),
+        answer => stage_after(answer.map(|_| Stage::Gone)),
+    }
+}
+
+/// Removes exactly this version, unless the object has changed.
+pub async fn one(hub: &Client, item: &Item) -> Result<(), Error> {
+    delete(hub, item, strip(hub, &item.key, &item.object).await?).await.map(drop)
+}
+
+fn stuck(key: &Key) -> impl Fn(Error) -> CommandError {
+    move |error| {
+        refused(format!(
+            "{key} cannot be removed ({}); mend that, and run this again",
+            kinds::explain(key, &error)
+        ))
     }
 }
 
 /// Removes these in the reverse of their creation: admission policies and Clusters first, Namespaces last.
 pub async fn all(hub: &Client, all: &[Item], progress: Progress<'_>) -> Result<(), CommandError> {
-    let mut tally = progress.tally(all.len());
+    let mut tally = progress.tally(all.len()).in_passes(2);
     for wave in order::waves(all)?.iter().rev() {
-        let remove = async |item: &Item| {
-            let failed = |error| {
-                refused(format!(
-                    "{} cannot be removed ({}); mend that, and run this again",
-                    item.key,
-                    kinds::explain(&item.key, &error)
-                ))
-            };
-            one(hub, item).await.map_err(failed)
-        };
+        let first =
+            async |item: &Item, ()| strip(hub, &item.key, &item.object).await.map_err(stuck(&item.key));
+        let second = async |item: &Item, stage| delete(hub, item, stage).await.map_err(stuck(&item.key));
+        let stripped = pace::pass(&mut tally, pace::begin(&wave.items), first).await?;
         // What holds an object that has changed must wait for the next round.
-        if pace::each(&mut tally, wave.items.iter().copied(), remove).await?.contains(&false) {
+        if pace::pass(&mut tally, stripped, second).await?.iter().any(|(_, stage)| *stage == Stage::Changed) {
             break;
         }
         if wave.items.iter().any(|item| item.key.resource == guards::BINDING) {
@@ -80,7 +101,9 @@ pub fn is_on_its_way_out(item: &Item) -> bool {
 fn stays(item: &Item) -> bool {
     let is_hubs_role = item.key.resource.group == "rbac.authorization.k8s.io"
         && item.key.namespace.is_empty()
-        && !item.is_claimed();
+        && !item.is_claimed()
+        // One that was propagated may have lost its finalizers to a run that was killed.
+        && item.object["metadata"]["annotations"][PLACEMENT].is_null();
     is_hubs_role || item.is_default_namespace() || is_on_its_way_out(item)
 }
 

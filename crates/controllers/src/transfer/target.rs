@@ -134,7 +134,15 @@ impl<'a> Target<'a> {
     /// Gives it the whole inventory, and verifies that.
     pub async fn fill(&self, inventory: &Inventory, id: &str) -> Result<(), Error> {
         self.progress.say("Pausing the target");
-        let (present, all) = (self.make_ready(inventory, id).await?, &inventory.items);
+        let (mut present, all) = (self.make_ready(inventory, id).await?, &inventory.items);
+        // An earlier attempt's admission policies may since have been edited or deleted on the source.
+        let policies =
+            present.items().filter(|item| item.is_moved_by(id) && freeze::is_exempt(item.key.resource));
+        let policies = Vec::from_iter(policies.cloned());
+        if !policies.is_empty() {
+            remove::all(self.client, &policies, self.progress).await?;
+            present = Listing::read(self.client).await.map_err(of_target)?;
+        }
         self.progress.say(format!("Creating {} objects on the target", all.len()));
         let uids = self.create(all, &present, copy::known_uids(all, &present), id).await?;
         self.progress.say("Verifying the target");

@@ -10,6 +10,7 @@ mod routed;
 mod routes;
 
 use std::{
+    collections::HashMap,
     convert::Infallible,
     sync::{
         Arc,
@@ -40,6 +41,8 @@ const START_PATIENCE: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(500), max: Duration::from_secs(10) };
 /// How often a zone that needs no change is looked at.
 const AUDIT_PERIOD: Duration = Duration::from_secs(30);
+/// For one object. Each is an Event, and those of all objects are posted one after another.
+const MOST_WARNINGS: usize = 10;
 
 /// Where and how to publish DNS records.
 #[derive(Clone)]
@@ -183,7 +186,7 @@ impl Traffic<'_> {
         loop {
             let mut warnings = refusals.borrow_and_update().clone();
             warnings.extend(drafts.borrow_and_update().iter().flat_map(|draft| draft.warnings.clone()));
-            for (key, notice) in warnings {
+            for (key, notice) in capped(warnings) {
                 if let Some(object) = self.view.hub.object(&key) {
                     self.reporter.report(&key, &object.uid, &notice).await;
                 }
@@ -213,4 +216,39 @@ fn refused(intent: &Intent, outcome: Outcome) -> Vec<(Key, Notice)> {
         .chain(rejected)
         .filter_map(|(name, notice)| Some((records::key_of(&intent.names.get(&name)?.object)?, notice)))
         .collect()
+}
+
+/// Each object's first warnings, and one that stands for the rest.
+fn capped(warnings: Vec<(Key, Notice)>) -> Vec<(Key, Notice)> {
+    let mut counts = HashMap::<Key, usize>::new();
+    let cap = |(key, notice): (Key, Notice)| {
+        let earlier = counts.entry(key.clone()).or_default();
+        match std::mem::replace(earlier, *earlier + 1) {
+            ..MOST_WARNINGS => Some((key, notice)),
+            MOST_WARNINGS => {
+                Some((key, Notice::warning("DNSNameRefused", "More of its names are not published.")))
+            }
+            _ => None,
+        }
+    };
+    warnings.into_iter().filter_map(cap).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::{Kind, Service};
+
+    #[test]
+    fn one_objects_warnings_are_few_and_hide_no_others() {
+        let warning = |name| (Service.resource().key("shop", name), Notice::warning("DNSRefused", "No."));
+        let told = capped(["loud"; 500].into_iter().chain(["quiet"]).map(warning).collect());
+        let last = Vec::from_iter(
+            told[MOST_WARNINGS - 1..].iter().map(|(key, notice)| (&*key.name, &*notice.message)),
+        );
+        assert_eq!(
+            last,
+            [("loud", "No."), ("loud", "More of its names are not published."), ("quiet", "No.")]
+        );
+    }
 }

@@ -19,8 +19,6 @@ use crate::{install::Identity, kinds, model::Entry, plan::Notice};
 
 /// Keeps one object from filling a zone.
 const MOST_HOSTNAMES: usize = 1000;
-/// Each is an Event, and those of all objects are posted one after another.
-const MOST_WARNINGS: usize = 10;
 
 pub struct Zone<'a> {
     pub identity: &'a Identity,
@@ -62,7 +60,7 @@ pub(super) fn draft(map: &Map, zone: &Zone<'_>) -> Draft {
         places: &map.places,
         has_lost_places: map.has_lost_places,
         claims: BTreeMap::new(),
-        warned: BTreeMap::new(),
+
         draft: Draft { intent, warnings: Vec::new() },
     };
     let mut routes: Vec<_> = map.routes.iter().map(Served::new).collect();
@@ -125,21 +123,12 @@ struct Drafter<'a> {
     has_lost_places: bool,
     /// An object keeps its name while it has no address.
     claims: BTreeMap<Name, &'a Key>,
-    /// How many warnings each object has earned.
-    warned: BTreeMap<Key, usize>,
     draft: Draft,
 }
 
 impl<'a> Drafter<'a> {
     fn warn(&mut self, served: &Served<'_>, reason: &'static str, message: String) {
-        let key = &served.route.key;
-        let earlier = self.warned.entry(key.clone()).or_default();
-        let notice = match std::mem::replace(earlier, *earlier + 1) {
-            ..MOST_WARNINGS => Notice::warning(reason, message),
-            MOST_WARNINGS => Notice::warning("DNSNameRefused", "More of its names are not published."),
-            _ => return,
-        };
-        self.draft.warnings.push((key.clone(), notice));
+        self.draft.warnings.push((served.route.key.clone(), Notice::warning(reason, message)));
     }
 
     /// A name that DNS can hold together with its mark.
@@ -362,19 +351,6 @@ mod tests {
             assert!(names.iter().filter(published).eq(&names[..MOST_HOSTNAMES]));
             assert_eq!(warnings.len(), told);
         }
-    }
-
-    #[test]
-    fn one_objects_warnings_are_few_and_hide_no_others() {
-        let refused = Vec::from_iter((0..500).map(|n| format!("{n}.elsewhere.test"))).join(",");
-        let routes = [("loud", 0, &*refused), ("quiet", 1, "a.test")]
-            .map(|(name, age, hosts)| route(name, age, hosts, [Healthy; 3]));
-        let told = draft_of(routes.into()).warnings;
-        assert_eq!(told[MOST_WARNINGS].1.message, "More of its names are not published.");
-        assert_eq!(
-            Vec::from_iter(told[MOST_WARNINGS..].iter().map(|(key, _)| &*key.name)),
-            ["loud", "quiet"]
-        );
     }
 
     proptest! {

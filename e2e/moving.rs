@@ -1,5 +1,6 @@
 //! One running application goes from hub to hub: by a move, by moves that are killed, and by a backup.
 
+mod interruptions;
 mod pause;
 mod refusals;
 mod restore;
@@ -18,14 +19,16 @@ use crate::{
     faults::{fetch, restart_controller, system},
     support::{
         Cluster, Scenario, await_eq,
-        objects::{IMAGE, config_map, deployment, job, list, placement, refusal, secret, widget, widgets},
-        proxy::{Fault, Proxy},
+        objects::{
+            IMAGE, config_map, deployment, job, list, placement, refusal, secret, service, widget, widgets,
+        },
         sandbox::TestSandbox,
         witness::{Listener, identities},
     },
 };
 
 const WEB: &str = "deployments/web";
+const READER: &str = "clusterroles/reader";
 
 /// A hub, with the members that the federation has wherever it is.
 fn view<'a>(hub: &'a TestSandbox, fleet: &TestSandbox, namespace: &str) -> Scenario<'a> {
@@ -83,8 +86,10 @@ fn install(s: &Scenario<'_>) {
         json!([{"apiVersion": "v1", "kind": "Secret", "name": "db", "uid": uid}]);
     s.hub.apply(&owned);
     s.hub.kubectl("create serviceaccount bare");
+    s.hub.kubectl("create clusterrole reader --verb=get --resource=pods");
+    s.hub.apply(&service("pinned", json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30999}]})));
 
-    ["configmaps/owned", "configmaps/hook", "widgets/w", "serviceaccounts/bare"]
+    ["configmaps/owned", "configmaps/hook", "widgets/w", "serviceaccounts/bare", "services/pinned", READER]
         .iter()
         .for_each(|object| s.await_copies(object));
     s.await_rollout(WEB);
@@ -109,6 +114,7 @@ fn originals(s: &Scenario<'_>) -> Vec<Value> {
         json!([
             object["data"],
             object["spec"]["template"]["spec"],
+            object["spec"]["ports"],
             object["metadata"]["finalizers"],
             managers
         ])
@@ -116,7 +122,11 @@ fn originals(s: &Scenario<'_>) -> Vec<Value> {
     // Nobody has written a field of this one, so it has no managers at all.
     assert_eq!(s.hub.field("serviceaccounts/bare", "/metadata/managedFields"), Value::Null);
     let statuses = [s.hub.field("widgets/local", "/status"), s.hub.field("jobs/once", "/status")];
-    [WEB, "secrets/db", "widgets/local", "jobs/once"].map(gist).into_iter().chain(statuses).collect()
+    [WEB, "secrets/db", "services/pinned", "widgets/local", "jobs/once"]
+        .map(gist)
+        .into_iter()
+        .chain(statuses)
+        .collect()
 }
 
 impl Before {
@@ -237,10 +247,9 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
             running.kill();
             let phase = state(old).0;
             assert!(expected.contains(phase.as_str().unwrap_or("Null")), "{phase} after {line}");
-            assert!(
-                state(old).1 || state(new).1 || new.hub.list("clusters").is_empty(),
-                "both hubs run after {line}"
-            );
+
+            let may_write = !state(new).1 && !new.hub.list("clusters").is_empty();
+            assert!(!may_write || old.hub.list("clusters").is_empty(), "both hubs have members after {line}");
             if line == "Removing" {
                 assert!(old.federate("move --abort").unwrap_err().contains("no longer whole"));
             }
@@ -285,11 +294,6 @@ fn a_hub_that_was_left_watches_no_objects(old: &Scenario<'_>) {
     await_eq(|| (fetch(old.sandbox, "/readyz").0, watchers()), (200, garbage_collector));
 }
 
-/// Admission policies, which no freeze holds: one to delete during a move, and one to take a field from.
-fn unfrozen_policies() -> [Value; 2] {
-    ["dropped", "edited"].map(|name| refusal(name, "secrets", &["CREATE"], "'no'")["items"][0].take())
-}
-
 /// This also moves back into a hub that has been left.
 fn a_move_carries_pauses_and_pending_deletions(from: &Scenario<'_>, back: &Scenario<'_>) {
     let doomed = view(from.sandbox, back.sandbox, "doomed");
@@ -306,21 +310,9 @@ fn a_move_carries_pauses_and_pending_deletions(from: &Scenario<'_>, back: &Scena
     doomed.hub.kubectl("delete configmap orphaned --wait=false --cascade=orphan");
     back.hub.await_gone("namespaces/busy");
 
-    // The target is busy once it has the policies, which gives time to change them on the source.
-    from.hub.apply(&list(unfrozen_policies()));
-    let (proxy, kubeconfig) = Proxy::before_hub(back.sandbox);
-    proxy.set(Fault::Throttle("validatingadmissionpolicies/edited".into()));
-    let mut running = Running::start(from, &format!("move --to-kubeconfig {}", kubeconfig.display()));
-    await_eq(|| proxy.hits() > 0, true);
-    from.hub.kubectl("delete validatingadmissionpolicy dropped");
-    from.hub.kubectl(
-        r#"patch validatingadmissionpolicy edited -p {"spec":{"validations":[{"expression":"false"}]}}"#,
-    );
-    proxy.set(Fault::None);
-    assert!(running.until("stays paused").0.wait().unwrap().success());
-    let policy = |name| format!("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/{name}");
-    assert!(!back.hub.has(&policy("dropped")));
-    assert_eq!(back.hub.field(&policy("edited"), "/spec/validations"), json!([{"expression": "false"}]));
+    interruptions::between_an_objects_writes(from, back);
+    assert_eq!(originals(back), before.originals);
+    assert!(!from.hub.has(READER));
     assert_eq!(state(back), (Value::Null, true));
     back.federate("resume").unwrap();
     doomed.members[0].await_gone("configmaps/cascaded");

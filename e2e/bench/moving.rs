@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use federate_informer::{Key, Query, Resource, Verb};
 use federate_sandbox::{Options, Sandbox};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -16,16 +17,17 @@ use tokio::{
 };
 
 use crate::{
-    cluster::Clusters,
+    cluster::{Cluster, Clusters},
     observer::Observer,
     rig, verdict,
-    workload::{self, DEPLOYMENT, by_writers},
+    workload::{self, DEPLOYMENT, WRITERS},
     writes::Tally,
 };
 
 const NAMESPACE: &str = "moving";
 const APPS: usize = 1000;
 const MAX_RATIO: f64 = 4.0;
+const MOVERS: usize = 128;
 static CORE: [Resource; 4] = [
     Resource::new("", "v1", "Service", "services"),
     Resource::new("", "v1", "ConfigMap", "configmaps"),
@@ -35,14 +37,16 @@ static CORE: [Resource; 4] = [
 
 pub struct Report {
     direct: Duration,
+    /// The same on a warm hub, with as many writers as a move has.
+    rushed: Duration,
     moved: Duration,
     /// Each step that the command announced, and when.
     steps: Vec<(String, Duration)>,
     member_writes: u64,
 }
 
-fn app(index: usize) -> impl Iterator<Item = (Key, Value)> {
-    let key = workload::key(NAMESPACE, index);
+fn app(namespace: &str, index: usize) -> impl Iterator<Item = (Key, Value)> + use<> {
+    let key = workload::key(namespace, index);
     let contents = [
         json!({"spec": {"selector": {"app": key.name}, "ports": [{"port": 80, "targetPort": "http"}]}}),
         json!({"data": {"settings": "x".repeat(500)}}),
@@ -64,16 +68,22 @@ pub async fn run() -> Result<Report> {
     .await
 }
 
+/// Times the objects' creation in a new namespace, and leaves the hub's controller stopped.
+async fn create(sandbox: &Sandbox, hub: &Cluster, namespace: &str, writers: usize) -> Result<Duration> {
+    let key = Resource::NAMESPACE.key("", namespace);
+    sandbox.stop_controller().await?;
+    hub.call(&key, Verb::Create(&key.object(json!({})))).await?;
+    let create = async |(key, object): (Key, Value)| {
+        hub.call(&key, Verb::Brief(&Verb::Create(&object))).await.map(drop)
+    };
+    let (started, objects) = (Instant::now(), (0..APPS).flat_map(|index| app(namespace, index)));
+    stream::iter(objects).map(create).buffer_unordered(writers).try_collect::<()>().await?;
+    Ok(started.elapsed())
+}
+
 async fn measure(source: &Sandbox, target: &Sandbox) -> Result<Report> {
     let (old, new) = (Clusters::of(source).await?, Clusters::of(target).await?);
-    let namespace = Resource::NAMESPACE.key("", NAMESPACE);
-    old.hub.call(&namespace, Verb::Create(&namespace.object(json!({})))).await?;
-    source.stop_controller().await?;
-    let started = Instant::now();
-    let create =
-        async |(key, object): (Key, Value)| old.hub.call(&key, Verb::Create(&object)).await.map(drop);
-    by_writers((0..APPS).flat_map(app).map(create)).await?;
-    let direct = started.elapsed();
+    let direct = create(source, &old.hub, NAMESPACE, WRITERS).await?;
 
     source.start_controller(&[]).await?;
     let statuses =
@@ -102,29 +112,30 @@ async fn measure(source: &Sandbox, target: &Sandbox) -> Result<Report> {
         let count = new.hub.client.list(&Query::within(resource, NAMESPACE).metadata()).await?.len();
         ensure!(count == APPS, "the target has {count} of {}", resource.plural);
     }
-    let after = Tally::at_rest(&Clusters { hub: new.hub, members: old.members }).await?;
-    Ok(Report { direct, moved, steps, member_writes: after.since(&before).members.total() })
+    let now = Clusters { hub: new.hub, members: old.members };
+    let member_writes = Tally::at_rest(&now).await?.since(&before).members.total();
+    let rushed = create(target, &now.hub, "rushed", MOVERS).await?;
+    Ok(Report { direct, rushed, moved, steps, member_writes })
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (direct, moved) = (self.direct.as_secs_f64(), self.moved.as_secs_f64());
-        writeln!(
-            f,
-            "{} objects: created directly in {direct:.1} s, moved in {moved:.1} s\n",
-            APPS * (CORE.len() + 1)
-        )?;
+        let moved = self.moved.as_secs_f64();
+        writeln!(f, "{} objects moved in {moved:.1} s\n", APPS * (CORE.len() + 1))?;
         let ends = self.steps.iter().skip(1).map(|(_, at)| *at).chain([self.moved]);
         for ((step, began), ended) in self.steps.iter().zip(ends) {
             writeln!(f, "{:>7.1} s  {step}", (ended - *began).as_secs_f64())?;
         }
 
-        writeln!(
-            f,
-            "\n{}  {:.2}× the direct creation (at most {MAX_RATIO})",
-            verdict(moved <= direct * MAX_RATIO),
-            moved / direct
-        )?;
+        writeln!(f)?;
+        for (direct, writers) in [(self.direct, WRITERS), (self.rushed, MOVERS)] {
+            let (direct, ratio) = (direct.as_secs_f64(), self.moved.div_duration_f64(direct));
+            writeln!(
+                f,
+                "{}  {ratio:.2}× the {direct:.1} s of their direct creation by {writers} writers (at most {MAX_RATIO})",
+                verdict(ratio <= MAX_RATIO)
+            )?;
+        }
         writeln!(
             f,
             "{}  {} writes to the member (its claim, and no other)",

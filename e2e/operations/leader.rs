@@ -101,7 +101,7 @@ pub fn handovers(sandbox: &TestSandbox) {
 
     // SIGTERM frees the Lease, so nobody waits for it to expire.
     let first = lease()["holderIdentity"].clone();
-    kill_process(Pid::from_raw(sandbox.controller_pid().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+    sandbox.signal_controller(Signal::TERM);
     await_eq(|| sandbox.controller_pid(), None);
     assert_ne!(lease()["holderIdentity"], first);
     second.await_metric("federate_leader 1");

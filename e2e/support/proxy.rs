@@ -32,6 +32,8 @@ pub enum Fault {
     WriteStatus(u16),
     /// A 429 for the writes whose URL has this text.
     Throttle(String),
+    /// Reads whose URL has this text wait until a fault is set again.
+    Hold(String),
     /// Writes are carried out, and the connection is closed in place of the answer.
     LostReplies,
     /// Every request is answered 200 with this body.
@@ -52,6 +54,8 @@ struct State {
     expiry: CancellationToken,
     /// Makes the connections that are open go quiet for good.
     silence: CancellationToken,
+    /// Lets the reads go on that are held.
+    release: CancellationToken,
 }
 
 pub struct Proxy {
@@ -73,21 +77,28 @@ async fn relay(
 ) -> anyhow::Result<Response<Body>> {
     let (mut head, body) = request.into_parts();
     let (url, is_write) = (head.uri.to_string(), head.method != Method::GET);
-    let (fault, hits, expiry) = {
+    let (fault, hits, expiry, release) = {
         let mut state = state.lock();
         state.requests.push(format!("{} {url}", head.method));
         let is_hit = match &state.fault {
             Fault::None => false,
             Fault::Status(_) | Fault::Garbage(_) => true,
             Fault::WriteStatus(_) | Fault::LostReplies => is_write,
+            Fault::Hold(text) => !is_write && url.contains(text),
             Fault::Throttle(text) | Fault::StallAfterWrite(text) => is_write && url.contains(text),
         };
         state.hits += usize::from(is_hit);
-        (if is_hit { state.fault.clone() } else { Fault::None }, state.hits, state.expiry.clone())
+        (
+            if is_hit { state.fault.clone() } else { Fault::None },
+            state.hits,
+            state.expiry.clone(),
+            state.release.clone(),
+        )
     };
     match fault {
         Fault::Status(status) | Fault::WriteStatus(status) => return Ok(answer(status, String::new())),
         Fault::Throttle(_) => return Ok(answer(429, String::new())),
+        Fault::Hold(_) => release.cancelled().await,
         Fault::Garbage(text) => return Ok(answer(200, text)),
         Fault::StallAfterWrite(_) if hits > 1 => pending().await,
         _ => {}
@@ -190,6 +201,7 @@ impl Proxy {
     pub fn set(&self, fault: Fault) {
         let mut state = self.state.lock();
         (state.fault, state.hits) = (fault, 0);
+        std::mem::take(&mut state.release).cancel();
     }
 
     /// How many requests the present fault has hit.

@@ -13,6 +13,7 @@ use std::sync::OnceLock;
 
 use federate_sandbox::Sandbox;
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpSocket;
 
 use super::audit;
@@ -143,6 +144,10 @@ impl TestSandbox {
             Backing::Local(sandbox) => sandbox.dns_address(),
             Backing::External(external) => external.dns_address(),
         }
+    }
+
+    pub fn signal_controller(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.controller_pid().unwrap() as i32).unwrap(), signal).unwrap();
     }
 
     /// What the controller has logged so far.

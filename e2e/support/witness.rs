@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Scenario, lookup::ask};
 
-const KINDS: [&str; 9] = [
+const KINDS: [&str; 10] = [
     "deployments",
     "replicasets",
     "statefulsets",
@@ -22,6 +22,7 @@ const KINDS: [&str; 9] = [
     "services",
     "configmaps",
     "secrets",
+    "serviceaccounts",
     "widgets",
 ];
 

@@ -1,7 +1,7 @@
 //! The faults that the soak mixes.
 
 use rand::{RngExt, rngs::SmallRng};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use super::{FLAGS, Stage};
 use crate::{
@@ -62,9 +62,6 @@ impl Strike {
         let Stage { rig, ours, theirs } = stage;
         let (sandbox, owner) = (ours.sandbox, theirs.sandbox);
         let proxy = rig.all().nth(random.random_range(0..=rig.members.len())).unwrap();
-        let signal = move |signal| {
-            kill_process(Pid::from_raw(sandbox.controller_pid().unwrap() as i32).unwrap(), signal).unwrap()
-        };
         let join_again = move || {
             disaster::join(owner, ours, SECOND);
             rig.members[1].stand_in_for(SECOND, sandbox);
@@ -80,8 +77,8 @@ impl Strike {
                 Box::new(|| ())
             }
             Self::FrozenController => {
-                signal(Signal::STOP);
-                Box::new(move || signal(Signal::CONT))
+                sandbox.signal_controller(Signal::STOP);
+                Box::new(move || sandbox.signal_controller(Signal::CONT))
             }
             Self::KilledController => {
                 proxy.set(Fault::StallAfterWrite("/namespaces/soak/".into()));

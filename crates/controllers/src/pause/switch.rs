@@ -80,7 +80,7 @@ impl Switch {
         self.paused || self.journal.is_some()
     }
 
-    /// Whether a move is filling or emptying this hub, or has emptied it. That always ends in a new [`Self::arrival`].
+    /// Whether a move is filling or emptying this hub, or has emptied it. Controllers start afresh after that.
     pub fn is_given_over(&self) -> bool {
         let phase = self.journal().ok().flatten().map(|journal| journal.phase);
         matches!(phase, Some(Phase::Receiving | Phase::Removing | Phase::Moved))

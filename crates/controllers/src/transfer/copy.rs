@@ -100,7 +100,7 @@ impl Target<'_> {
         let is_intact = |found: &Item| {
             let mut wanted = wanted.clone();
             crate::model::remove_at(&mut wanted, "/metadata/annotations", &[PLACEMENT]);
-            contains(&found.object, &wanted)
+            contains(&found.object, &wanted) && !portable::is_trimmed(item, found)
         };
         match present.get(key) {
             Some(found) if found.is_moved_by(id) && is_intact(found) => Ok(found.object.clone()),

@@ -135,9 +135,17 @@ pub async fn move_hub(
             freeze::freeze(source).await?;
             (journal, Inventory::read(source).await?)
         }
-        waiting => match begin(source, &target, waiting, switch.paused, options).await? {
-            Some(begun) => begun,
-            None => return Ok(()),
+        waiting => match begin(source, &target, waiting.clone(), switch.paused, options).await {
+            Ok(Some(begun)) => begun,
+            Ok(None) => return Ok(()),
+            Err(error)
+                if waiting.is_some() && Switch::get(source).await.is_ok_and(|now| now.journal.is_some()) =>
+            {
+                return Err(refused(format!(
+                    "{error}. The source is still paused: run the move again, or with --abort"
+                )));
+            }
+            Err(error) => return Err(error),
         },
     };
     if journal.phase == Phase::Waiting {
@@ -158,10 +166,8 @@ pub async fn move_hub(
             target.catch_up(&inventory, &journal.id).await?;
         }
         target.complete_default_namespace(&inventory).await?;
-        // An admission policy that is new, or was edited at the last moment, is found here.
-        while !remove::empty_source(source, &mut inventory, progress).await? {
-            target.catch_up(&inventory, &journal.id).await?;
-        }
+        let carry_over = async |left: &Inventory| target.catch_up(left, &journal.id).await;
+        remove::empty_source(source, inventory, carry_over, progress).await?;
         target.finish(&journal.id, journal.was_paused || options.paused).await?;
     }
     enter(source, &mut journal, Phase::Moved).await?;

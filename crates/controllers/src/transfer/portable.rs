@@ -8,7 +8,7 @@ use federate_api::{
 };
 use serde_json::{Map, Value, json};
 
-use super::inventory::Item;
+use super::{freeze, inventory::Item};
 use crate::{
     hub::{CRD, TOMBSTONE},
     install::contains,
@@ -148,6 +148,15 @@ pub fn is_covered_by(item: &Item, other: &Item) -> bool {
     !item.is_claimed()
         && other.object["metadata"]["deletionTimestamp"].is_null()
         && contains(&essence(other), &essence(item))
+}
+
+/// Whether this is an admission policy that an edit has taken a field from, since the other was made like it.
+pub fn is_trimmed(item: &Item, other: &Item) -> bool {
+    freeze::is_exempt(item.key.resource) && {
+        let mut theirs = essence(other);
+        remove_at(&mut theirs, "/metadata", &["finalizers"]);
+        !contains(&essence(item), &theirs)
+    }
 }
 
 /// Takes out of a backup's record what may have been overtaken since: its split yields to the copies, and it

@@ -6,11 +6,14 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
+    freeze,
     inventory::{Inventory, Item},
     order, pace, refused,
 };
-use crate::{CommandError, Progress, install::guards, kinds, model::items};
+use crate::{CommandError, Progress, install::guards, kinds, model::items, plan::name_some};
 
+/// How often the source is emptied of what comes back.
+const ROUNDS: usize = 4;
 /// The API server's own, for a CRD whose instances it has yet to delete.
 const CLEAN_UP: &str = "customresourcecleanup.apiextensions.k8s.io";
 
@@ -107,15 +110,30 @@ fn stays(item: &Item) -> bool {
     is_hubs_role || item.is_default_namespace() || is_on_its_way_out(item)
 }
 
-/// Removes the inventory from the source, and replaces it with what is there then. Returns whether that is nothing.
+/// Empties the source. What turns out to be new or changed there goes through `carry_over` before it is removed.
 pub async fn empty_source(
     source: &Client,
-    inventory: &mut Inventory,
+    mut inventory: Inventory,
+    carry_over: impl AsyncFn(&Inventory) -> Result<(), CommandError>,
     progress: Progress<'_>,
-) -> Result<bool, CommandError> {
+) -> Result<(), CommandError> {
+    for _ in 0..ROUNDS {
+        inventory.items.retain(|item| !stays(item));
+        progress.say(format!("Removing {} objects from the source", inventory.items.len()));
+        all(source, &inventory.items, progress).await?;
+        inventory = Inventory::read(source).await?;
+        if inventory.items.iter().all(stays) {
+            return Ok(());
+        }
+        carry_over(&inventory).await?;
+    }
     inventory.items.retain(|item| !stays(item));
-    progress.say(format!("Removing {} objects from the source", inventory.items.len()));
-    all(source, &inventory.items, progress).await?;
-    *inventory = Inventory::read(source).await?;
-    Ok(inventory.items.iter().all(stays))
+    let names = name_some(&Vec::from_iter(inventory.items.iter().map(|item| item.key.to_string())));
+    if !inventory.items.iter().all(|item| freeze::is_exempt(item.key.resource)) {
+        return Err(refused(format!(
+            "something keeps writing to the source, which still has {names}; stop that, and run this again"
+        )));
+    }
+    progress.say(format!("Something keeps putting {names} back, so the source keeps that too."));
+    Ok(())
 }

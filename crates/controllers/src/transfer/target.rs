@@ -163,11 +163,11 @@ impl<'a> Target<'a> {
         }
         let present = self.make_ready(inventory, id).await?;
         let uids = copy::known_uids(&inventory.items, &present);
-        let late = inventory
-            .items
-            .iter()
-            .filter(|item| item.deletion.is_none() && !copy::has_arrived(item, &present, &uids, id));
-        let late: Vec<_> = late.cloned().collect();
+        let is_late = |item: &&Item| {
+            let is_trimmed = present.get(&item.key).is_some_and(|found| portable::is_trimmed(item, found));
+            item.deletion.is_none() && (is_trimmed || !copy::has_arrived(item, &present, &uids, id))
+        };
+        let late: Vec<_> = inventory.items.iter().filter(is_late).cloned().collect();
         let uids = self.create(&late, &present, uids, id).await?;
         self.verify(&late, &uids, id).await
     }

@@ -28,6 +28,8 @@ const NAMESPACE: &str = "moving";
 const APPS: usize = 1000;
 const MAX_RATIO: f64 = 4.0;
 const MOVERS: usize = 128;
+/// The times of one round are a minute apart, in which a shared machine's speed can change by a quarter.
+const ROUNDS: usize = 4;
 static CORE: [Resource; 4] = [
     Resource::new("", "v1", "Service", "services"),
     Resource::new("", "v1", "ConfigMap", "configmaps"),
@@ -35,12 +37,14 @@ static CORE: [Resource; 4] = [
     Resource::new("", "v1", "ServiceAccount", "serviceaccounts"),
 ];
 
-pub struct Report {
+pub struct Report(Vec<Round>);
+
+struct Round {
     direct: Duration,
     /// The same on a warm hub, with as many writers as a move has.
     rushed: Duration,
     moved: Duration,
-    /// Each step that the command announced, and when.
+    /// Each step that the command announced, and how long it took.
     steps: Vec<(String, Duration)>,
     member_writes: u64,
 }
@@ -62,10 +66,14 @@ pub async fn run() -> Result<Report> {
     let with = |members| {
         move |options: &mut Options| (options.members, options.bare_members) = (Some(members), true)
     };
-    rig::with_sandbox(with(1), async |source| {
-        rig::with_sandbox(with(0), async |target| measure(source, target).await).await
-    })
-    .await
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let round = rig::with_sandbox(with(1), async |source| {
+            rig::with_sandbox(with(0), async |target| measure(source, target).await).await
+        });
+        rounds.push(round.await?);
+    }
+    Ok(Report(rounds))
 }
 
 /// Times the objects' creation in a new namespace, and leaves the hub's controller stopped.
@@ -81,7 +89,7 @@ async fn create(sandbox: &Sandbox, hub: &Cluster, namespace: &str, writers: usiz
     Ok(started.elapsed())
 }
 
-async fn measure(source: &Sandbox, target: &Sandbox) -> Result<Report> {
+async fn measure(source: &Sandbox, target: &Sandbox) -> Result<Round> {
     let (old, new) = (Clusters::of(source).await?, Clusters::of(target).await?);
     let direct = create(source, &old.hub, NAMESPACE, WRITERS).await?;
 
@@ -107,6 +115,10 @@ async fn measure(source: &Sandbox, target: &Sandbox) -> Result<Report> {
     }
     ensure!(child.wait().await?.success(), "the move failed");
     let moved = started.elapsed();
+    let mut end = moved;
+    for (_, time) in steps.iter_mut().rev() {
+        *time = std::mem::replace(&mut end, *time) - *time;
+    }
 
     for resource in CORE.iter().chain([DEPLOYMENT]) {
         let count = new.hub.client.list(&Query::within(resource, NAMESPACE).metadata()).await?.len();
@@ -115,32 +127,37 @@ async fn measure(source: &Sandbox, target: &Sandbox) -> Result<Report> {
     let now = Clusters { hub: new.hub, members: old.members };
     let member_writes = Tally::at_rest(&now).await?.since(&before).members.total();
     let rushed = create(target, &now.hub, "rushed", MOVERS).await?;
-    Ok(Report { direct, rushed, moved, steps, member_writes })
+    Ok(Round { direct, rushed, moved, steps, member_writes })
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let moved = self.moved.as_secs_f64();
-        writeln!(f, "{} objects moved in {moved:.1} s\n", APPS * (CORE.len() + 1))?;
-        let ends = self.steps.iter().skip(1).map(|(_, at)| *at).chain([self.moved]);
-        for ((step, began), ended) in self.steps.iter().zip(ends) {
-            writeln!(f, "{:>7.1} s  {step}", (ended - *began).as_secs_f64())?;
+        let mut row = |name: &str, time: &dyn Fn(&Round) -> Duration| {
+            let times = Vec::from_iter(self.0.iter().map(|round| time(round).as_secs_f64()));
+            times.iter().try_for_each(|time| write!(f, "{time:>7.1} s"))?;
+            writeln!(f, "  {name}").map(|()| times.iter().sum::<f64>())
+        };
+        for (step, _) in self.0.iter().take(1).flat_map(|round| &round.steps) {
+            row(step, &|round| {
+                round.steps.iter().filter(|(name, _)| name == step).map(|(_, time)| time).sum()
+            })?;
         }
+        let moved =
+            row(&format!("The whole move of {} objects", APPS * (CORE.len() + 1)), &|round| round.moved)?;
+        let direct = row(&format!("Creating them directly, with {WRITERS} writers"), &|round| round.direct)?;
+        let rushed = row(&format!("Creating them directly, with {MOVERS} writers"), &|round| round.rushed)?;
 
-        writeln!(f)?;
-        for (direct, writers) in [(self.direct, WRITERS), (self.rushed, MOVERS)] {
-            let (direct, ratio) = (direct.as_secs_f64(), self.moved.div_duration_f64(direct));
-            writeln!(
-                f,
-                "{}  {ratio:.2}× the {direct:.1} s of their direct creation by {writers} writers (at most {MAX_RATIO})",
-                verdict(ratio <= MAX_RATIO)
-            )?;
-        }
+        let ratio = moved / direct.min(rushed);
         writeln!(
             f,
-            "{}  {} writes to the member (its claim, and no other)",
-            verdict(self.member_writes == 1),
-            self.member_writes
+            "\n{}  {ratio:.2}× the faster direct creation, over all rounds (at most {MAX_RATIO})",
+            verdict(ratio <= MAX_RATIO)
+        )?;
+        let writes = Vec::from_iter(self.0.iter().map(|round| round.member_writes));
+        writeln!(
+            f,
+            "{}  {writes:?} writes to the member (its claim, and no other)",
+            verdict(writes == [1; ROUNDS])
         )
     }
 }

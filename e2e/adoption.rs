@@ -57,12 +57,10 @@ fn an_app_is_adopted_and_released_unnoticed() {
     s.federate("adopt -n adopted").unwrap();
     s.await_rollout(WEB);
     s.assert_settled();
-    // The Namespace is new to the third member, and gets its stock ConfigMap there.
-    before.extend(
-        identities(&s)
-            .into_iter()
-            .filter(|(name, _)| name.starts_with("member-3") && name.contains("kube-root-ca")),
-    );
+    // The Namespace is new to the third member, and gets its stock objects there.
+    let stock = [r#"member-3 configmaps/"kube-root-ca.crt""#, r#"member-3 serviceaccounts/"default""#];
+    await_eq(|| stock.map(|name| identities(&s).contains_key(name)), [true; 2]);
+    before.extend(identities(&s).into_iter().filter(|(name, _)| stock.contains(&name.as_str())));
     assert_eq!((identities(&s), s.hub.field(WEB, "/spec/replicas")), (before, json!(4)));
     assert!(s.federate("adopt -n adopted").unwrap().contains("nothing to adopt"));
 

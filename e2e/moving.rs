@@ -218,7 +218,28 @@ fn an_abort_undoes_a_killed_move(old: &Scenario<'_>, new: &Scenario<'_>) {
     before.assert_unnoticed(old, "app:2");
 }
 
+/// Flags that run a command as an account of the hub, whose rights come from objects that are themselves moved.
+fn as_operator(s: &Scenario<'_>) -> String {
+    let own = Cluster::new(s.sandbox, "hub", "federation-only");
+    own.kubectl("create namespace federation-only");
+    own.kubectl("create serviceaccount operator");
+    own.kubectl("create clusterrole operator --verb=* --resource=*.*");
+    own.kubectl(
+        "create clusterrolebinding operator --clusterrole=operator --serviceaccount=federation-only:operator",
+    );
+    own.kubectl("create clusterrolebinding colleague --clusterrole=operator --user=colleague");
+    s.await_copies("clusterroles/operator");
+    await_eq(|| s.record("clusterrolebindings/colleague")["mode"].clone(), "none");
+
+    let mut config: Value = serde_json::from_str(&own.kubectl("config view --raw --minify -o json")).unwrap();
+    config["users"][0]["user"] = json!({"token": own.kubectl("create token operator").trim()});
+    let path = s.sandbox.dir().join("operator.kubeconfig");
+    std::fs::write(&path, config.to_string()).unwrap();
+    format!("--kubeconfig {}", path.display())
+}
+
 fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) {
+    let words = format!("{} {}", to(new), as_operator(old));
     old.hub.kubectl("create namespace busy");
     old.hub.kubectl("annotate namespace busy federate.dev/default-placement=none");
     let (before, is_over) = (Before::note(old), AtomicBool::new(false));
@@ -241,7 +262,7 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
             ("Resuming the target", "Removing Moved"),
         ];
         for (line, expected) in phases {
-            let mut running = Running::start(old, &to(new));
+            let mut running = Running::start(old, &words);
             // The last run may have got a little further before it died.
             running.1.any(|said| said.unwrap().contains(line));
             running.kill();
@@ -257,7 +278,7 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
         is_over.store(true, Ordering::Relaxed);
         writer.join().unwrap()
     });
-    old.federate(&to(new)).unwrap();
+    old.federate(&words).unwrap();
     assert_eq!((state(old), state(new)), (("Moved".into(), true), RUNNING));
     assert!(written > 0);
     assert_eq!(Cluster::new(new.sandbox, "hub", "busy").list("configmaps").len(), written);
@@ -271,7 +292,10 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
     old.hub.await_gone(&old.ns());
     assert!(old.hub.list("clusters").is_empty() && system(old.sandbox, "hub").list("secrets").is_empty());
     assert!(old.hub.try_kubectl("create namespace late").unwrap_err().contains("has left this one"));
-    assert!(old.federate(&to(new)).unwrap().contains("already moved"));
+    assert!(old.federate(&words).unwrap().contains("already moved"));
+    for s in [old, new] {
+        s.hub.kubectl("get secrets --as=colleague");
+    }
 }
 
 /// Its controller stays ready, also after a restart, so that its DNS server stays behind its Service.
@@ -294,7 +318,7 @@ fn a_hub_that_was_left_watches_no_objects(old: &Scenario<'_>) {
     await_eq(|| (fetch(old.sandbox, "/readyz").0, watchers()), (200, garbage_collector));
 }
 
-/// This also moves back into a hub that has been left.
+/// This also moves back, as another user, into a hub that has been left and has kept its operator's role.
 fn a_move_carries_pauses_and_pending_deletions(from: &Scenario<'_>, back: &Scenario<'_>) {
     let doomed = view(from.sandbox, back.sandbox, "doomed");
     doomed.create_namespace(&json!({}));
@@ -309,6 +333,9 @@ fn a_move_carries_pauses_and_pending_deletions(from: &Scenario<'_>, back: &Scena
     doomed.hub.kubectl("delete configmap cascaded --wait=false");
     doomed.hub.kubectl("delete configmap orphaned --wait=false --cascade=orphan");
     back.hub.await_gone("namespaces/busy");
+    from.hub.kubectl("delete clusterrolebinding colleague");
+    let preview = from.federate(&format!("{} --dry-run", to(back))).unwrap();
+    assert!(preview.contains("will stay in force: ClusterRoleBinding colleague"), "{preview}");
 
     interruptions::between_an_objects_writes(from, back);
     assert_eq!(originals(back), before.originals);

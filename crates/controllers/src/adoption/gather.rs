@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::take_over;
 use crate::{
     catalog::discovery,
-    kinds::{Autoscaler, Kind, Reach},
-    model::{Shape, is_reserved, items, text},
+    kinds::{ACCOUNT_TOKEN, Autoscaler, Kind},
+    model::{Shape, items, text},
 };
 
 /// One member's object.
@@ -39,15 +39,6 @@ fn is_templated(claim: &str, objects: &[(Key, Value)]) -> bool {
     })
 }
 
-/// Whether a binding names someone who can reach the hub: a user, a group, or an account that gets tokens there.
-fn governs_hub(reach: Reach) -> bool {
-    match reach {
-        Reach::Always => false,
-        Reach::Within(namespaces) => namespaces.iter().any(|namespace| is_reserved(namespace)),
-        Reach::Named => true,
-    }
-}
-
 /// Adds one member's objects. What its controllers made is passed over in silence.
 pub async fn gather(
     (member, client): (&str, &Client),
@@ -72,14 +63,14 @@ pub async fn gather(
         let Some(&(kind, is_known)) = kinds.get(key.resource) else { continue };
         let is_generated =
             items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["controller"] == true)
-                || object["type"] == "kubernetes.io/service-account-token"
+                || object["type"] == ACCOUNT_TOKEN
                 || (key.resource.kind == "PersistentVolumeClaim" && is_templated(&key.name, &objects));
         if is_generated || kind.stays_on_hub(key, object) {
             continue;
         }
         let obstacle = match take_over::obstacle(object, federation) {
             Some(why) => Some(format!("in {member}, {why}")),
-            None if governs_hub(kind.reach(object)) => {
+            None if kind.reach(object).governs_hub() => {
                 Some("on the hub it would give its subjects rights over every member".into())
             }
             None if !is_known => Some("the hub lacks its kind; apply its CRD there first".into()),

@@ -38,13 +38,13 @@ pub use namespace::Namespace;
 pub use pod::Pod;
 pub use rbac::{Binding, ClusterRole};
 pub use replica_set::ReplicaSet;
-pub use secret::Secret;
+pub use secret::{ACCOUNT_TOKEN, Secret};
 use serde_json::Value;
 pub use service::Service;
 pub use service_account::ServiceAccount;
 
 use crate::{
-    model::{Copy, Front, Shape, Tally},
+    model::{Copy, Front, Shape, Tally, is_reserved},
     plan::Progress,
 };
 
@@ -96,6 +96,17 @@ pub enum Reach {
     Within(Vec<String>),
     /// Only if a policy names its kind.
     Named,
+}
+
+impl Reach {
+    /// For a binding: whether it names a user, a group, or an account that gets tokens on the hub.
+    pub fn governs_hub(&self) -> bool {
+        match self {
+            Self::Always => false,
+            Self::Within(namespaces) => namespaces.iter().any(|namespace| is_reserved(namespace)),
+            Self::Named => true,
+        }
+    }
 }
 
 /// What a member must have before it is given a copy.

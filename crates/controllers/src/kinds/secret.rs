@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Kind, Need, ServiceAccount};
 use crate::model::{remove, remove_at, text};
 
-const TOKEN: &str = "kubernetes.io/service-account-token";
+pub const ACCOUNT_TOKEN: &str = "kubernetes.io/service-account-token";
 
 pub struct Secret;
 
@@ -26,7 +26,7 @@ impl Kind for Secret {
 
     fn prepare(&self, object: &mut Value) {
         // A token is good for the hub only; each member fills in its own.
-        if object["type"] == TOKEN {
+        if object["type"] == ACCOUNT_TOKEN {
             remove(object, "data");
             remove_at(object, "/metadata/annotations", &["kubernetes.io/service-account.uid"]);
         }
@@ -35,7 +35,7 @@ impl Kind for Secret {
     /// A member deletes a token whose account it lacks.
     fn needs(&self, key: &Key, copy: &Value) -> Vec<Need> {
         let account = copy["metadata"]["annotations"]["kubernetes.io/service-account.name"].as_str();
-        let account = account.filter(|_| copy["type"] == TOKEN);
+        let account = account.filter(|_| copy["type"] == ACCOUNT_TOKEN);
         Vec::from_iter(account.map(|name| Need::Object(ServiceAccount.resource().key(&key.namespace, name))))
     }
 

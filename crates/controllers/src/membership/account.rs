@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Error, poll};
 use crate::{
-    kinds::{Binding, ClusterRole, ConfigMap, Kind, Secret, ServiceAccount},
+    kinds::{ACCOUNT_TOKEN, Binding, ClusterRole, ConfigMap, Kind, Secret, ServiceAccount},
     model::{items, managed_by, text, time},
 };
 
@@ -198,8 +198,7 @@ impl<'a> Account<'a> {
             "ownerReferences": owner.get("ownerReferences"),
             "annotations": {ACCOUNT_NAME: self.account.name, ACCOUNT_UID: uid},
         });
-        self.put(key, json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"}), made)
-            .await?;
+        self.put(key, json!({"metadata": metadata, "type": ACCOUNT_TOKEN}), made).await?;
         let filled = poll(7, || async { Ok(token_in(&self.get(key).await?.unwrap_or_default())) });
         filled.await?.ok_or_else(|| {
             Error::Refused(

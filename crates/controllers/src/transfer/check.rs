@@ -7,6 +7,7 @@ use federate_informer::{Key, Verb};
 use serde_json::Value;
 
 use super::{
+    access,
     inventory::{Inventory, Item, LEFT_BEHIND, Listing},
     order, pace, portable, refused,
     target::{Target, of_target},
@@ -46,7 +47,8 @@ fn disagreement(ours: &Item, theirs: &Item) -> bool {
 
 pub fn clash(keys: &[String]) -> Error {
     refused(format!(
-        "the target has a different {}; delete that there, or wait until it has gone",
+        "the target has a different {}; make that equal there, delete it, or wait until it has gone \
+         (a hub that was left needs `federate resume` first)",
         name_some(keys)
     ))
 }
@@ -76,13 +78,8 @@ impl Target<'_> {
         }
         check_owners(inventory, &present)?;
         let keys: HashSet<_> = inventory.items.iter().map(|item| &item.key).collect();
-        let extra = present.items().filter(|item| item.is_claimed() && !keys.contains(&item.key));
-        let extra: Vec<_> = extra.map(|item| item.key.to_string()).collect();
-        if !extra.is_empty() && checked.is_none() {
-            self.progress.say(format!(
-                "The target has objects of its own, which the members will get: {}",
-                name_some(&extra)
-            ));
+        if checked.is_none() {
+            self.name_extras(&present, &keys);
         }
 
         let version =
@@ -110,6 +107,24 @@ impl Target<'_> {
         let mut tally = self.progress.tally(untried.len());
         let rehearse = async |item: &Item, ()| self.rehearse(item, &present).await;
         pace::pass(&mut tally, pace::begin(&untried), rehearse).await.map(drop)
+    }
+
+    /// Says what the target has beyond `moved` that will take effect. A hub that was left may have kept rights that
+    /// have been revoked since.
+    fn name_extras(&self, present: &Listing, moved: &HashSet<&Key>) {
+        let kept = access::kept(present.items());
+        let say = |what: &str, is_meant: &dyn Fn(&Item) -> bool| {
+            let extra = present.items().filter(|item| !moved.contains(&item.key) && is_meant(item));
+            let mut names = Vec::from_iter(extra.map(|item| item.key.to_string()));
+            names.sort();
+            if !names.is_empty() {
+                self.progress.say(format!("The target has {what}: {}", name_some(&names)));
+            }
+        };
+        say("objects of its own, which the members will get", &Item::is_claimed);
+        say("accounts and rights of its own, which will stay in force", &|item| {
+            kept.contains(&item.key) && !item.key.is_namespace()
+        });
     }
 
     async fn check_hub(&self, inventory: &Inventory, present: &Listing) -> Result<(), Error> {

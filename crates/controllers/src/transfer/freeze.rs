@@ -30,6 +30,8 @@ fn policy(mover: &Value) -> Value {
              ? request.?options.?preconditions.?uid.hasValue() \
              : request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}')"
         ),
+        // Someone else may check this hub as the target of a move back.
+        "request.operation == 'CREATE' && request.?dryRun.orValue(false)".into(),
         format!(
             "request.resource.resource == 'configmaps' && request.?namespace.orValue('') == '{SYSTEM_NAMESPACE}' \
              && request.?name.orValue('') in {}",
@@ -85,13 +87,17 @@ pub async fn thaw(hub: &Client) -> Result<(), Error> {
     until_frozen_is(hub, false).await.map(drop)
 }
 
-/// Tries another manager's write by dry run, since an API server takes a second to load a policy.
+/// Tries writes by dry run, since an API server takes a second to load a policy. Until then, the freeze of an
+/// earlier run may hold, which refuses this mover's writes if another user made it.
 async fn until_frozen_is(hub: &Client, wanted: bool) -> Result<bool, Error> {
     let (key, deadline) = (Resource::NAMESPACE.key("", "kube-system"), Instant::now() + PATIENCE);
     let object = &hub.call(&key, Verb::Get).await?;
+    let refuses = async |manager| {
+        let tried = hub.call(&key, Verb::DryRun(&Verb::Replace { object, manager })).await;
+        tried.is_err_and(|error| error.to_string().contains(NAME))
+    };
     while Instant::now() < deadline {
-        let tried = hub.call(&key, Verb::DryRun(&Verb::Replace { object, manager: "federate-probe" })).await;
-        if tried.is_err_and(|error| error.to_string().contains(NAME)) == wanted {
+        if refuses("federate-probe").await == wanted && !refuses(FIELD_MANAGER).await {
             return Ok(true);
         }
         sleep(POLL).await;

@@ -9,6 +9,7 @@
 //! Each hub keeps its phase in its [`Switch`], and every step can be repeated. The target is paused until the source
 //! is empty. It gets its right to the members only then, so not even resuming it by hand makes two writers.
 
+mod access;
 mod backup;
 mod blockers;
 mod check;

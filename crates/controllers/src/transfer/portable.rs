@@ -8,7 +8,7 @@ use federate_api::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{freeze, inventory::Item};
+use super::{access, freeze, inventory::Item};
 use crate::{
     hub::{CRD, TOMBSTONE},
     install::contains,
@@ -144,8 +144,11 @@ pub fn is_twin(item: &Item, other: &Item) -> bool {
 
 /// The same where the target's may have more, as it does once this one's removal has begun.
 pub fn is_covered_by(item: &Item, other: &Item) -> bool {
-    // The record of one that has copies is the one thing that cannot be worked out again.
-    !item.is_claimed()
+    // The record of one that has copies cannot be worked out again. Only a role that a hub has kept may have it too.
+    let [ours, theirs] = [item, other].map(|item| &item.object["metadata"]["annotations"][PLACEMENT]);
+    (!item.is_claimed() || (access::is_cluster_wide_rbac(&item.key) && ours == theirs))
+        // The deletion would be repeated on the target's own object, and no abort could undo that.
+        && item.deletion.is_none()
         && other.object["metadata"]["deletionTimestamp"].is_null()
         && contains(&essence(other), &essence(item))
 }
@@ -154,7 +157,7 @@ pub fn is_covered_by(item: &Item, other: &Item) -> bool {
 pub fn is_trimmed(item: &Item, other: &Item) -> bool {
     freeze::is_exempt(item.key.resource) && {
         let mut theirs = essence(other);
-        remove_at(&mut theirs, "/metadata", &["finalizers"]);
+        remove_at(&mut theirs, "/metadata", &["finalizers", "ownerReferences"]);
         !contains(&essence(item), &theirs)
     }
 }
@@ -173,17 +176,47 @@ pub fn distrust_record(object: &mut Value) {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::kinds::{Job, Kind};
+    use federate_api::keys::MEMBERS_FINALIZER;
 
-    #[test]
-    fn a_twin_still_stands_for_an_object_that_has_lost_its_finalizers() {
-        let item = |metadata: Value| Item {
+    use super::*;
+    use crate::{
+        install::guards::POLICY,
+        kinds::{ClusterRole, Job, Kind},
+        transfer::inventory::Deletion,
+    };
+
+    fn item(metadata: Value) -> Item {
+        Item {
             key: Job.resource().key("shop", "once"),
             object: json!({"metadata": metadata}),
             has_status_subresource: true,
             deletion: None,
+        }
+    }
+
+    #[test]
+    fn of_propagated_objects_only_a_role_with_the_same_record_has_a_twin() {
+        let job =
+            |record| item(json!({"finalizers": [MEMBERS_FINALIZER], "annotations": {PLACEMENT: record}}));
+        let role = |record| Item { key: ClusterRole.resource().key("", "operator"), ..job(record) };
+        assert!(is_twin(&role("a"), &role("a")));
+        assert!(!is_twin(&role("a"), &role("b")) && !is_twin(&job("a"), &job("a")));
+        assert!(!is_twin(&Item { deletion: Some(Deletion::Cascading), ..role("a") }, &role("a")));
+    }
+
+    #[test]
+    fn a_policy_is_not_trimmed_for_its_owners_new_uid() {
+        let policy = |uid, labels| Item {
+            key: POLICY.key("", "owned"),
+            ..item(json!({"ownerReferences": [{"uid": uid}], "labels": labels}))
         };
+        let moved = policy("new", json!({"a": "1"}));
+        assert!(!is_trimmed(&policy("old", json!({"a": "1"})), &moved));
+        assert!(is_trimmed(&policy("old", json!({})), &moved));
+    }
+
+    #[test]
+    fn a_twin_still_stands_for_an_object_that_has_lost_its_finalizers() {
         let (whole, stripped) = (item(json!({"finalizers": ["example.com/a"]})), item(json!({})));
         assert!(is_twin(&whole, &whole) && !is_twin(&stripped, &whole));
         assert!(is_covered_by(&stripped, &whole) && !is_covered_by(&whole, &stripped));

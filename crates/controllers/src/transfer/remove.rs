@@ -1,12 +1,11 @@
 //! Removes objects from a paused hub. Their finalizers go first, so no controller ever sees a deletion to act on.
 
-use federate_api::keys::PLACEMENT;
 use federate_informer::{Client, Error, Key, Verb, version_of};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
-    freeze,
+    access, freeze,
     inventory::{Inventory, Item},
     order, pace, refused,
 };
@@ -100,36 +99,33 @@ pub fn is_on_its_way_out(item: &Item) -> bool {
         && item.finalizers().iter().all(|name| name == CLEAN_UP)
 }
 
-/// Roles that only govern the hub stay, since the mover's own rights may come from them.
-fn stays(item: &Item) -> bool {
-    let is_hubs_role = item.key.resource.group == "rbac.authorization.k8s.io"
-        && item.key.namespace.is_empty()
-        && !item.is_claimed()
-        // One that was propagated may have lost its finalizers to a run that was killed.
-        && item.object["metadata"]["annotations"][PLACEMENT].is_null();
-    is_hubs_role || item.is_default_namespace() || is_on_its_way_out(item)
+/// The objects that are yet to be removed.
+fn leaving(mut all: Vec<Item>) -> Vec<Item> {
+    let kept = access::kept(&all);
+    all.retain(|item| !(kept.contains(&item.key) || item.is_default_namespace() || is_on_its_way_out(item)));
+    all
 }
 
 /// Empties the source. What turns out to be new or changed there goes through `carry_over` before it is removed.
 pub async fn empty_source(
     source: &Client,
-    mut inventory: Inventory,
+    inventory: Inventory,
     carry_over: impl AsyncFn(&Inventory) -> Result<(), CommandError>,
     progress: Progress<'_>,
 ) -> Result<(), CommandError> {
+    let mut left = leaving(inventory.items);
     for _ in 0..ROUNDS {
-        inventory.items.retain(|item| !stays(item));
-        progress.say(format!("Removing {} objects from the source", inventory.items.len()));
-        all(source, &inventory.items, progress).await?;
-        inventory = Inventory::read(source).await?;
-        if inventory.items.iter().all(stays) {
+        progress.say(format!("Removing {} objects from the source", left.len()));
+        all(source, &left, progress).await?;
+        let inventory = Inventory::read(source).await?;
+        left = leaving(inventory.items.clone());
+        if left.is_empty() {
             return Ok(());
         }
         carry_over(&inventory).await?;
     }
-    inventory.items.retain(|item| !stays(item));
-    let names = name_some(&Vec::from_iter(inventory.items.iter().map(|item| item.key.to_string())));
-    if !inventory.items.iter().all(|item| freeze::is_exempt(item.key.resource)) {
+    let names = name_some(&Vec::from_iter(left.iter().map(|item| item.key.to_string())));
+    if !left.iter().all(|item| freeze::is_exempt(item.key.resource)) {
         return Err(refused(format!(
             "something keeps writing to the source, which still has {names}; stop that, and run this again"
         )));

@@ -161,6 +161,11 @@ impl<'a> Target<'a> {
                 "the target has lost this move, and the source is no longer whole; restore a backup",
             ));
         }
+        let unfinished = |error| refused(format!("{error}. Both hubs are paused: run the move again"));
+        self.add_late(inventory, id).await.map_err(unfinished)
+    }
+
+    async fn add_late(&self, inventory: &Inventory, id: &str) -> Result<(), Error> {
         let present = self.make_ready(inventory, id).await?;
         let uids = copy::known_uids(&inventory.items, &present);
         let is_late = |item: &&Item| {

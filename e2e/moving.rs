@@ -1,5 +1,6 @@
 //! One running application goes from hub to hub: by a move, by moves that are killed, and by a backup.
 
+mod crowd;
 mod interruptions;
 mod pause;
 mod refusals;
@@ -8,6 +9,7 @@ mod restore;
 use std::{
     collections::BTreeMap,
     io::{BufRead, BufReader, Lines},
+    net::IpAddr,
     process::{Child, ChildStdout, Stdio},
     sync::atomic::{AtomicBool, Ordering},
 };
@@ -243,6 +245,7 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
     old.hub.kubectl("create namespace busy");
     old.hub.kubectl("annotate namespace busy federate.dev/default-placement=none");
     let (before, is_over) = (Before::note(old), AtomicBool::new(false));
+    let newcomer = Listener::start(new.sandbox.dns_address(), &before.name);
     let written = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             let busy = Cluster::new(old.sandbox, "hub", "busy");
@@ -287,6 +290,10 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
         new.hub.field("namespaces/default", "/metadata/annotations/federate.dev~1default-placement"),
         "duplicated"
     );
+    await_answer(new, &before.name, &before.addresses);
+    let mut answers = newcomer.answers();
+    assert_eq!(answers.pop().as_ref(), Some(&before.addresses));
+    assert!(answers.iter().flatten().all(|earlier| earlier.parse::<IpAddr>().is_err()), "{answers:?}");
     before.assert_unnoticed(new, "app:3");
 
     old.hub.await_gone(&old.ns());

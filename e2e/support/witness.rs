@@ -1,7 +1,7 @@
 //! Shows that members and DNS clients noticed nothing.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     net::SocketAddr,
     sync::mpsc::{self, RecvTimeoutError},
     thread::JoinHandle,
@@ -42,24 +42,27 @@ pub fn identities(s: &Scenario<'_>) -> BTreeMap<String, Value> {
 }
 
 /// Asks for a name every few milliseconds.
-pub struct Listener(mpsc::Sender<()>, JoinHandle<BTreeSet<Vec<String>>>);
+pub struct Listener(mpsc::Sender<()>, JoinHandle<Vec<Vec<String>>>);
 
 impl Listener {
     pub fn start(server: SocketAddr, name: &str) -> Self {
         let ((stop, stopped), name) = (mpsc::channel(), name.to_owned());
         let listen = move || {
-            let mut answers = BTreeSet::from_iter(ask(server, &name, RecordType::A));
+            let hear = || ask(server, &name, RecordType::A).unwrap_or_else(|| vec!["no answer".into()]);
+            let mut answers = vec![hear()];
             while stopped.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
-                answers.extend(ask(server, &name, RecordType::A));
+                answers.push(hear());
             }
+            answers.push(hear());
+            answers.dedup();
             answers
         };
         Self(stop, std::thread::spawn(listen))
     }
 
-    /// Every distinct answer that it got.
+    /// Each answer that differed from the one before.
     pub fn answers(self) -> Vec<Vec<String>> {
         drop(self.0);
-        self.1.join().unwrap().into_iter().collect()
+        self.1.join().unwrap()
     }
 }

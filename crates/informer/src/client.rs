@@ -70,6 +70,8 @@ pub enum Verb<'a> {
     DryRun(&'a Verb<'a>),
     /// Another verb, answered with the object's metadata alone.
     Brief(&'a Verb<'a>),
+    /// Another write, made as this field manager.
+    By(&'a str, &'a Verb<'a>),
     /// A JSON merge patch.
     Merge(&'a Value),
     /// A JSON patch.
@@ -98,7 +100,7 @@ impl Verb<'_> {
     fn is_write(&self) -> bool {
         match self {
             Self::Get | Self::DryRun(_) => false,
-            Self::Brief(verb) => verb.is_write(),
+            Self::Brief(verb) | Self::By(_, verb) => verb.is_write(),
             _ => true,
         }
     }

@@ -142,7 +142,7 @@ type Encoded = Result<http::Request<Vec<u8>>, request::Error>;
 
 fn encode(request: Request<'_>) -> Encoded {
     match request {
-        Request::Object(key, verb) => encode_verb(key, verb, false),
+        Request::Object(key, verb) => encode_verb(key, verb, FIELD_MANAGER, false),
         Request::List { query, limit, resume } => {
             // A continue token holds the version.
             let as_of = query.as_of.filter(|_| resume.is_none());
@@ -164,10 +164,10 @@ fn encode(request: Request<'_>) -> Encoded {
     }
 }
 
-fn encode_verb(key: &Key, verb: Verb<'_>, dry_run: bool) -> Encoded {
+fn encode_verb(key: &Key, verb: Verb<'_>, manager: &str, dry_run: bool) -> Encoded {
     let collection = collection(key.resource, &key.namespace);
     let name = &*key.name;
-    let patch = PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER) };
+    let patch = PatchParams { dry_run, ..PatchParams::apply(manager) };
     let post = |manager: &str| PostParams { field_manager: Some(manager.into()), dry_run };
     let bytes = |body| serde_json::to_vec(body).map_err(request::Error::SerializeBody);
     let operations = |body: &Value| {
@@ -175,20 +175,21 @@ fn encode_verb(key: &Key, verb: Verb<'_>, dry_run: bool) -> Encoded {
     };
     match verb {
         Verb::Get => collection.get(name, &GetParams::default()),
-        Verb::Create(object) => collection.create(&post(FIELD_MANAGER), bytes(object)?),
+        Verb::Create(object) => collection.create(&post(manager), bytes(object)?),
         Verb::Apply(object) => collection.patch(name, &patch.force(), &Patch::Apply(object)),
         Verb::DryRun(verb) => {
-            let mut request = encode_verb(key, *verb, true)?;
+            let mut request = encode_verb(key, *verb, manager, true)?;
             let strict = format!("{}&fieldValidation=Strict", request.uri()).parse();
             *request.uri_mut() =
                 strict.map_err(|error: http::uri::InvalidUri| request::Error::BuildRequest(error.into()))?;
             Ok(request)
         }
         Verb::Brief(verb) => {
-            let mut request = encode_verb(key, *verb, dry_run)?;
+            let mut request = encode_verb(key, *verb, manager, dry_run)?;
             request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(METADATA_ONLY));
             Ok(request)
         }
+        Verb::By(manager, verb) => encode_verb(key, *verb, manager, dry_run),
         Verb::Merge(body) => collection.patch(name, &patch, &Patch::Merge(body)),
         Verb::Patch(body) => collection.patch(name, &patch, &operations(body)?),
         Verb::PatchStatus(body) => collection.patch_subresource("status", name, &patch, &operations(body)?),

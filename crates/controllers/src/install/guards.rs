@@ -42,10 +42,12 @@ pub fn is_edited(live: &Value) -> bool {
     items(&live["metadata"]["managedFields"]).iter().any(is_foreign)
 }
 
-pub fn requests(group: &str, resource: &str, operations: &[&str]) -> Value {
-    json!({"resourceRules": [
-        {"apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": operations},
-    ]})
+pub fn rule(group: &str, resources: &[&str], operations: &[&str]) -> Value {
+    json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": operations})
+}
+
+fn requests(group: &str, resource: &str, operations: &[&str]) -> Value {
+    json!({"resourceRules": [rule(group, &[resource], operations)]})
 }
 
 fn is_hub_only() -> String {
@@ -172,7 +174,7 @@ pub fn mutating_policies([policy, binding]: &'static [Resource; 2]) -> Vec<(Key,
         .collect()
 }
 
-fn patch(expression: String) -> Value {
+pub fn patch(expression: String) -> Value {
     json!({"patchType": "JSONPatch", "jsonPatch": {"expression": expression}})
 }
 

@@ -207,6 +207,18 @@ pub async fn has_any(
     }
 }
 
+/// The mutating policy and its binding, in the best version that the hub serves.
+pub async fn mutating_kinds(
+    hub: &Client,
+) -> Result<Option<&'static [Resource; 2]>, federate_informer::Error> {
+    for resources in &guards::MUTATING {
+        if has_any(hub, &resources[0]).await?.is_some() {
+            return Ok(Some(resources));
+        }
+    }
+    Ok(None)
+}
+
 /// Returns whether the guard of `orphan` had to be made, so that no cascade can be believed for a moment.
 /// Only the leader `overwrites`, or two releases would undo each other during an upgrade.
 async fn install(
@@ -229,12 +241,7 @@ async fn install(
         ),
     ];
     objects.extend(guards::validating());
-    for resources in &guards::MUTATING {
-        if has_any(hub, &resources[0]).await?.is_some() {
-            objects.extend(guards::mutating_policies(resources));
-            break;
-        }
-    }
+    objects.extend(mutating_kinds(hub).await?.into_iter().flat_map(guards::mutating_policies));
     let placements = [Placement::crd(), cluster_placement_crd()];
     for crd in
         [Cluster::crd(), Tombstone::crd()].into_iter().chain(placements).chain(crate::sets::crds::ours())

@@ -1,9 +1,9 @@
 //! Creates objects on the target, and reads them back.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use federate_api::keys::{MOVED_BY, PLACEMENT};
-use federate_informer::{Key, Verb};
+use federate_informer::{Key, Resource, Verb};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -11,6 +11,7 @@ use super::{
     check::clash,
     inventory::{Deletion, Item, Listing},
     order, pace,
+    packing::{self, Unpacker},
     portable::{self, Uids},
     refused, remove,
     target::{Target, of_target},
@@ -26,6 +27,8 @@ use crate::{
 };
 
 const NEW_SECOND: Duration = Duration::from_millis(1100);
+
+type Kinds = HashSet<&'static Resource>;
 
 fn not_taken(key: &Key) -> impl Fn(federate_informer::Error) -> Error {
     move |error| refused(format!("the target did not take {key}: {}", kinds::explain(key, &error)))
@@ -60,20 +63,24 @@ impl Target<'_> {
         present: &Listing,
         mut uids: Uids,
         id: &str,
+        unpacker: Unpacker,
     ) -> Result<Uids, Error> {
         let mut tally = self.progress.tally(all.len()).in_passes(3);
         for wave in order::waves(all)? {
             if wave.needs_new_second {
                 sleep(NEW_SECOND).await;
             }
-            let create = async |item: &Item, ()| self.create_one(item, present, &uids, id).await;
+            let new = wave.items.iter().copied().filter(|item| present.get(&item.key).is_none());
+            let packed = unpacker.kinds(self.client, new, &uids).await;
+            let create = async |item: &Item, ()| self.create_one(item, present, &uids, id, &packed).await;
             let mut made = pace::pass(&mut tally, pace::begin(&wave.items), create).await?;
             uids.extend(
                 made.iter().map(|(item, live)| (item.uid().into(), text(&live["metadata"]["uid"]).into())),
             );
             made.retain(|(_, live)| live["metadata"]["annotations"][MOVED_BY] == id);
             let made =
-                pace::pass(&mut tally, made, async |item, live| self.give_status(item, live).await).await?;
+                pace::pass(&mut tally, made, async |item, live| self.give_status(item, live, &packed).await)
+                    .await?;
             pace::pass(&mut tally, made, async |item, live| self.give_managers(item, &live, &uids).await)
                 .await?;
             for definition in wave.items.iter().filter(|item| item.key.resource == CRD) {
@@ -87,6 +94,14 @@ impl Target<'_> {
         pace::call(self.client, key, Verb::Brief(&verb)).await.map_err(not_taken(key))
     }
 
+    /// One of the hub's API servers may have yet to read the kind's schema, and then refuses the packed write with 503.
+    async fn write_packed(&self, key: &Key, packed: Verb<'_>, plain: Verb<'_>) -> Result<Value, Error> {
+        match pace::call(self.client, key, Verb::Brief(&Verb::By(packing::MANAGER, &packed))).await {
+            Err(error) if error.code() == Some(503) => self.write(key, plain).await,
+            answer => answer.map_err(not_taken(key)),
+        }
+    }
+
     /// Returns the target's object, or its metadata alone.
     async fn create_one(
         &self,
@@ -94,6 +109,7 @@ impl Target<'_> {
         present: &Listing,
         uids: &Uids,
         id: &str,
+        packed: &Kinds,
     ) -> Result<Value, Error> {
         let (key, mut wanted) = (&item.key, portable::for_target(item, uids));
         // A Job's record names its own UID, so it may be the one thing that is yet to be written.
@@ -115,16 +131,24 @@ impl Target<'_> {
                     remove::one(self.client, found).await.map_err(Error::Target)?;
                 }
                 wanted["metadata"]["annotations"][MOVED_BY] = id.into();
-                self.write(key, Verb::Create(&wanted)).await
+                if !packed.contains(key.resource) {
+                    return self.write(key, Verb::Create(&wanted)).await;
+                }
+                let parcel = packing::pack(wanted.clone(), portable::managers(item, uids));
+                self.write_packed(key, Verb::Create(&parcel), Verb::Create(&wanted)).await
             }
         }
     }
 
-    async fn give_status(&self, item: &Item, live: Value) -> Result<Value, Error> {
+    async fn give_status(&self, item: &Item, live: Value, packed: &Kinds) -> Result<Value, Error> {
         match portable::status(item, &live["metadata"]["generation"]) {
             Some(status) if !contains(&live["status"], &status) => {
                 let patch = json!([{"op": "add", "path": "/status", "value": status}]);
-                self.write(&item.key, Verb::PatchStatus(&patch)).await
+                let verb = Verb::PatchStatus(&patch);
+                match packed.contains(item.key.resource) {
+                    true => self.write_packed(&item.key, verb, verb).await,
+                    false => self.write(&item.key, verb).await,
+                }
             }
             _ => Ok(live),
         }

@@ -7,7 +7,7 @@ use federate_informer::{Client, Error, Resource, Verb};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{inventory::LEFT_BEHIND, refused};
+use super::{inventory::LEFT_BEHIND, packing, refused};
 use crate::{
     CommandError,
     install::{self, guards},
@@ -19,6 +19,18 @@ const REVIEW: &Resource =
     &Resource::new("authentication.k8s.io", "v1", "SelfSubjectReview", "selfsubjectreviews");
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(50);
+const WRITES: &[&str] = &["CREATE", "UPDATE", "DELETE"];
+
+/// Admission rules for the writes that change nothing that is moved.
+pub fn unmoved() -> Vec<Value> {
+    let mut rules = LEFT_BEHIND.map(|(group, plural)| guards::rule(group, &[plural], WRITES)).to_vec();
+    rules.push(guards::rule(
+        "",
+        &["namespaces/finalize", "namespaces/status", "serviceaccounts/token"],
+        WRITES,
+    ));
+    rules
+}
 
 fn policy(mover: &Value) -> Value {
     let ours = [switch::key(), install::name_key(), install::settings_key()].map(|key| key.name);
@@ -28,7 +40,8 @@ fn policy(mover: &Value) -> Value {
         format!(
             "request.userInfo.username == {mover} && (request.operation == 'DELETE' \
              ? request.?options.?preconditions.?uid.hasValue() \
-             : request.?options.?fieldManager.orValue('') == '{FIELD_MANAGER}')"
+             : request.?options.?fieldManager.orValue('') in {})",
+            json!([FIELD_MANAGER, packing::MANAGER])
         ),
         // Someone else may check this hub as the target of a move back.
         "request.operation == 'CREATE' && request.?dryRun.orValue(false)".into(),
@@ -39,13 +52,10 @@ fn policy(mover: &Value) -> Value {
         ),
         "request.resource.resource == 'customresourcedefinitions' && request.?name.orValue('').endsWith('.federate.dev')".into(),
     ];
-    let rule = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["CREATE", "UPDATE", "DELETE"]});
-    let mut unmoved = LEFT_BEHIND.map(|(group, plural)| rule(group, &[plural])).to_vec();
-    unmoved.push(rule("", &["namespaces/finalize", "namespaces/status", "serviceaccounts/token"]));
     // As a condition, it has the server convert each object for CEL once, and as a validation three times.
     let is_allowed = exemptions.map(|exemption| format!("({exemption})")).join(" || ");
     json!({
-        "matchConstraints": {"resourceRules": [rule("*", &["*/*"])], "excludeResourceRules": unmoved},
+        "matchConstraints": {"resourceRules": [guards::rule("*", &["*/*"], WRITES)], "excludeResourceRules": unmoved()},
         "matchConditions": [{"name": "stranger", "expression": format!("!({is_allowed})")}],
         "validations": [{
             "expression": "false",
@@ -77,9 +87,10 @@ pub async fn freeze(hub: &Client) -> Result<(), CommandError> {
     }
 }
 
-/// Returns once the hub takes writes again.
+/// Returns once the hub takes writes again, and has no policy of a move's left.
 pub async fn thaw(hub: &Client) -> Result<(), Error> {
-    for key in [guards::BINDING, guards::POLICY].map(|resource| resource.key("", NAME)) {
+    for key in packing::keys().chain([guards::BINDING, guards::POLICY].map(|resource| resource.key("", NAME)))
+    {
         if let Some(live) = hub.get(&key).await? {
             hub.discard(&key, &live).await?;
         }

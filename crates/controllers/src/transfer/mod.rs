@@ -18,6 +18,7 @@ pub(crate) mod freeze;
 mod inventory;
 mod order;
 mod pace;
+mod packing;
 mod portable;
 mod remove;
 mod target;

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use super::{
     advance, copy, freeze, halt,
     inventory::{Inventory, Item, Listing},
+    packing::Unpacker,
     portable, refused, remove,
 };
 use crate::{
@@ -95,7 +96,7 @@ impl<'a> Target<'a> {
     }
 
     /// Makes it a hub of this federation that is paused and frozen, and returns what it holds.
-    async fn make_ready(&self, inventory: &Inventory, id: &str) -> Result<Listing, Error> {
+    async fn make_ready(&self, inventory: &Inventory, id: &str) -> Result<(Listing, Unpacker), Error> {
         let former_name = install::stored_name(self.client).await.map_err(Error::Target)?;
         let switch = self.switch().await?;
         let old = switch.journal()?;
@@ -115,9 +116,10 @@ impl<'a> Target<'a> {
             }
         };
         halt(self.client, old.as_ref(), &journal).await.map_err(of_target)?;
+        let unpacker = Unpacker::install(self.client, &inventory.items).await.map_err(Error::Target)?;
         freeze::freeze(self.client).await.map_err(of_target)?;
         self.rename(&inventory.federation).await.map_err(Error::Target)?;
-        Listing::read(self.client).await.map_err(of_target)
+        Ok((Listing::read(self.client).await.map_err(of_target)?, unpacker))
     }
 
     /// The name's ConfigMap is immutable.
@@ -134,7 +136,7 @@ impl<'a> Target<'a> {
     /// Gives it the whole inventory, and verifies that.
     pub async fn fill(&self, inventory: &Inventory, id: &str) -> Result<(), Error> {
         self.progress.say("Pausing the target");
-        let (mut present, all) = (self.make_ready(inventory, id).await?, &inventory.items);
+        let ((mut present, unpacker), all) = (self.make_ready(inventory, id).await?, &inventory.items);
         // An earlier attempt's admission policies may since have been edited or deleted on the source.
         let policies =
             present.items().filter(|item| item.is_moved_by(id) && freeze::is_exempt(item.key.resource));
@@ -144,7 +146,7 @@ impl<'a> Target<'a> {
             present = Listing::read(self.client).await.map_err(of_target)?;
         }
         self.progress.say(format!("Creating {} objects on the target", all.len()));
-        let uids = self.create(all, &present, copy::known_uids(all, &present), id).await?;
+        let uids = self.create(all, &present, copy::known_uids(all, &present), id, unpacker).await?;
         self.progress.say("Verifying the target");
         self.verify(all, &uids, id).await?;
         self.repeat_deletions(all, &uids).await?;
@@ -166,14 +168,14 @@ impl<'a> Target<'a> {
     }
 
     async fn add_late(&self, inventory: &Inventory, id: &str) -> Result<(), Error> {
-        let present = self.make_ready(inventory, id).await?;
+        let (present, unpacker) = self.make_ready(inventory, id).await?;
         let uids = copy::known_uids(&inventory.items, &present);
         let is_late = |item: &&Item| {
             let is_trimmed = present.get(&item.key).is_some_and(|found| portable::is_trimmed(item, found));
             item.deletion.is_none() && (is_trimmed || !copy::has_arrived(item, &present, &uids, id))
         };
         let late: Vec<_> = inventory.items.iter().filter(is_late).cloned().collect();
-        let uids = self.create(&late, &present, uids, id).await?;
+        let uids = self.create(&late, &present, uids, id, unpacker).await?;
         self.verify(&late, &uids, id).await
     }
 

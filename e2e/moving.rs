@@ -196,6 +196,23 @@ fn state(s: &Scenario<'_>) -> (Value, bool) {
     (journal["phase"].clone(), data["paused"] == "true")
 }
 
+/// The bindings that a move suspends: the UID, spec and managers of each.
+fn guards(s: &Scenario<'_>) -> [Value; 3] {
+    [("validating", "keep-orphan"), ("validating", "hooks-cascade"), ("mutating", "keep-finalizers")].map(
+        |(kind, name)| {
+            let words =
+                format!("get {kind}admissionpolicybinding {name}.federate.dev --show-managed-fields -o json");
+            let binding: Value = serde_json::from_str(&s.hub.kubectl(&words)).unwrap();
+            let entries = binding["metadata"]["managedFields"].as_array().unwrap();
+            json!([
+                binding["metadata"]["uid"],
+                binding["spec"],
+                Vec::from_iter(entries.iter().map(|entry| &entry["manager"]))
+            ])
+        },
+    )
+}
+
 const RUNNING: (Value, bool) = (Value::Null, false);
 
 fn an_abort_undoes_a_killed_move(old: &Scenario<'_>, new: &Scenario<'_>) {
@@ -245,6 +262,7 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
     old.hub.kubectl("create namespace busy");
     old.hub.kubectl("annotate namespace busy federate.dev/default-placement=none");
     let (before, is_over) = (Before::note(old), AtomicBool::new(false));
+    let bound = guards(old);
     let newcomer = Listener::start(new.sandbox.dns_address(), &before.name);
     let written = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
@@ -275,6 +293,7 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
             let may_write = !state(new).1 && !new.hub.list("clusters").is_empty();
             assert!(!may_write || old.hub.list("clusters").is_empty(), "both hubs have members after {line}");
             if line == "Removing" {
+                assert!(old.hub.try_kubectl("create namespace late").unwrap_err().contains("is being moved"));
                 assert!(old.federate("move --abort").unwrap_err().contains("no longer whole"));
             }
         }
@@ -283,6 +302,7 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
     });
     old.federate(&words).unwrap();
     assert_eq!((state(old), state(new)), (("Moved".into(), true), RUNNING));
+    assert_eq!(guards(old), bound);
     assert!(written > 0);
     assert_eq!(Cluster::new(new.sandbox, "hub", "busy").list("configmaps").len(), written);
     assert_eq!(originals(new), before.originals);

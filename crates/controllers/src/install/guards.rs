@@ -34,6 +34,9 @@ pub const WARM_UP: std::time::Duration = std::time::Duration::from_secs(2);
 pub const KEEP_ORPHAN: &str = "keep-orphan.federate.dev";
 const NO_TOKENS: &str = "no-tokens.federate.dev";
 const KEEP_FINALIZERS: &str = "keep-finalizers.federate.dev";
+const HOOKS_CASCADE: &str = "hooks-cascade.federate.dev";
+/// The policies that look at every update or every delete.
+pub const OF_ALL_KINDS: [&str; 3] = [KEEP_ORPHAN, KEEP_FINALIZERS, HOOKS_CASCADE];
 
 /// Whether someone else has set part of a policy's or binding's spec, which may have disarmed it.
 pub fn is_edited(live: &Value) -> bool {
@@ -144,7 +147,7 @@ pub fn validating() -> Vec<(Key, Value)> {
         bound(NO_TOKENS, [POLICY, BINDING], no_tokens, deny()),
         bound("no-api-services.federate.dev", [POLICY, BINDING], no_api_services, deny()),
         bound("no-conversion.federate.dev", [POLICY, BINDING], no_conversion, deny()),
-        bound("hooks-cascade.federate.dev", [POLICY, BINDING], hooks_cascade, deny()),
+        bound(HOOKS_CASCADE, [POLICY, BINDING], hooks_cascade, deny()),
     ]
     .concat()
 }

@@ -219,6 +219,12 @@ pub async fn mutating_kinds(
     Ok(None)
 }
 
+/// The admission policies and bindings that this hub is to have.
+pub async fn policies(hub: &Client) -> Result<Vec<(Key, Value)>, federate_informer::Error> {
+    let mutating = mutating_kinds(hub).await?.into_iter().flat_map(guards::mutating_policies);
+    Ok(guards::validating().into_iter().chain(mutating).collect())
+}
+
 /// Returns whether the guard of `orphan` had to be made, so that no cascade can be believed for a moment.
 /// Only the leader `overwrites`, or two releases would undo each other during an upgrade.
 async fn install(
@@ -240,8 +246,7 @@ async fn install(
             }}),
         ),
     ];
-    objects.extend(guards::validating());
-    objects.extend(mutating_kinds(hub).await?.into_iter().flat_map(guards::mutating_policies));
+    objects.extend(policies(hub).await?);
     let placements = [Placement::crd(), cluster_placement_crd()];
     for crd in
         [Cluster::crd(), Tombstone::crd()].into_iter().chain(placements).chain(crate::sets::crds::ours())

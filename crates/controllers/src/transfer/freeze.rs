@@ -11,10 +11,13 @@ use super::{inventory::LEFT_BEHIND, packing, refused};
 use crate::{
     CommandError,
     install::{self, guards},
+    model::text,
     pause::switch,
 };
 
 const NAME: &str = "frozen.federate.dev";
+/// An API server ignores a binding whose policy does not exist.
+const NO_POLICY: &str = "suspended.federate.dev";
 const REVIEW: &Resource =
     &Resource::new("authentication.k8s.io", "v1", "SelfSubjectReview", "selfsubjectreviews");
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -96,6 +99,31 @@ pub async fn thaw(hub: &Client) -> Result<(), Error> {
         }
     }
     until_frozen_is(hub, false).await.map(drop)
+}
+
+/// Does `work` on a frozen hub with the guards of every write unbound, which makes a write a sixth cheaper. The freeze
+/// refuses all that they would. They are bound again if it succeeds; until then, the hub must stay frozen.
+///
+/// A binding is edited and not deleted, since a cascade is believed only if its guard is older. The edit is made as
+/// another manager, so that a controller that finds it does not trust that guard.
+pub async fn without_guards(
+    hub: &Client,
+    work: impl Future<Output = Result<(), CommandError>>,
+) -> Result<(), CommandError> {
+    let mut bindings = install::policies(hub).await.map_err(CommandError::Hub)?;
+    bindings.retain(|(_, content)| guards::OF_ALL_KINDS.contains(&text(&content["spec"]["policyName"])));
+    let unbind = json!({"spec": {"policyName": NO_POLICY}});
+    for (key, _) in &bindings {
+        match hub.call(key, Verb::By(packing::MANAGER, &Verb::Merge(&unbind))).await {
+            Err(error) if error.code() != Some(404) => return Err(CommandError::Hub(error)),
+            _ => {}
+        }
+    }
+    work.await?;
+    for (key, content) in bindings {
+        hub.call(&key, Verb::Apply(&key.object(content))).await.map_err(CommandError::Hub)?;
+    }
+    Ok(())
 }
 
 /// Tries writes by dry run, since an API server takes a second to load a policy. Until then, the freeze of an

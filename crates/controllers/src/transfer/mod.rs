@@ -169,7 +169,7 @@ pub async fn move_hub(
         }
         target.complete_default_namespace(&inventory).await?;
         let carry_over = async |left: &Inventory| target.catch_up(left, &journal.id).await;
-        remove::empty_source(source, inventory, carry_over, progress).await?;
+        freeze::without_guards(source, remove::empty_source(source, inventory, carry_over, progress)).await?;
         target.finish(&journal.id, journal.was_paused || options.paused).await?;
     }
     enter(source, &mut journal, Phase::Moved).await?;

@@ -196,21 +196,19 @@ fn state(s: &Scenario<'_>) -> (Value, bool) {
     (journal["phase"].clone(), data["paused"] == "true")
 }
 
-/// The bindings that a move suspends: the UID, spec and managers of each.
-fn guards(s: &Scenario<'_>) -> [Value; 3] {
-    [("validating", "keep-orphan"), ("validating", "hooks-cascade"), ("mutating", "keep-finalizers")].map(
-        |(kind, name)| {
-            let words =
-                format!("get {kind}admissionpolicybinding {name}.federate.dev --show-managed-fields -o json");
-            let binding: Value = serde_json::from_str(&s.hub.kubectl(&words)).unwrap();
-            let entries = binding["metadata"]["managedFields"].as_array().unwrap();
-            json!([
-                binding["metadata"]["uid"],
-                binding["spec"],
-                Vec::from_iter(entries.iter().map(|entry| &entry["manager"]))
-            ])
-        },
-    )
+/// The bindings that a move suspends: the UID, spec and managers of each, and its generation.
+fn guards(s: &Scenario<'_>) -> [(Value, u64); 3] {
+    let read = |(kind, name)| {
+        let words =
+            format!("get {kind}admissionpolicybinding {name}.federate.dev --show-managed-fields -o json");
+        let binding: Value = serde_json::from_str(&s.hub.kubectl(&words)).unwrap();
+        let metadata = &binding["metadata"];
+        let managers =
+            Vec::from_iter(metadata["managedFields"].as_array().unwrap().iter().map(|it| &it["manager"]));
+        (json!([metadata["uid"], binding["spec"], managers]), metadata["generation"].as_u64().unwrap())
+    };
+    [("validating", "keep-orphan"), ("validating", "hooks-cascade"), ("mutating", "keep-finalizers")]
+        .map(read)
 }
 
 const RUNNING: (Value, bool) = (Value::Null, false);
@@ -302,7 +300,10 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
     });
     old.federate(&words).unwrap();
     assert_eq!((state(old), state(new)), (("Moved".into(), true), RUNNING));
-    assert_eq!(guards(old), bound);
+    for ((now, generation), (then, earlier)) in guards(old).into_iter().zip(bound) {
+        assert_eq!(now, then);
+        assert!(generation >= earlier + 2, "never suspended: {now}");
+    }
     assert!(written > 0);
     assert_eq!(Cluster::new(new.sandbox, "hub", "busy").list("configmaps").len(), written);
     assert_eq!(originals(new), before.originals);

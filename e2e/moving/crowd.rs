@@ -14,7 +14,7 @@ const MANY: usize = 50;
 /// The hub knows their schemas from its start.
 const BUILT_IN: [&str; 4] = ["configmaps", "deployments", "serviceaccounts", "services"];
 const UNPACKER: &str = "unpack.federate.dev";
-const PACKED_WRITE: &str = "?&fieldManager=federate-move";
+const PACKED_WRITE: &str = "?&fieldManager=federate-unpack";
 
 #[test]
 fn many_objects_of_a_kind_arrive_exactly_whether_or_not_the_target_unpacks_them() {
@@ -37,9 +37,9 @@ fn many_objects_of_a_kind_arrive_exactly_whether_or_not_the_target_unpacks_them(
     let (patches, said) = move_through(&other, &one, throttle, |proxy| {
         await_eq(|| proxy.hits() > 0, true);
         one.hub.kubectl(&format!("delete mutatingadmissionpolicybinding {UNPACKER}"));
-        let trial = "create configmap trial --from-literal=a=b --field-manager=federate-move --dry-run=server \
+        let trial = "create configmap trial --from-literal=a=b --field-manager=federate-unpack --dry-run=server \
                      --show-managed-fields -o json";
-        await_eq(|| one.hub.kubectl(trial).contains("federate-move"), true);
+        await_eq(|| one.hub.kubectl(trial).contains("federate-unpack"), true);
         // Each try of these writes takes a second, so the step has lasted long enough to show its count.
         await_eq(|| proxy.hits() > 3 * MANY, true);
         proxy.set(Fault::None);
@@ -51,6 +51,12 @@ fn many_objects_of_a_kind_arrive_exactly_whether_or_not_the_target_unpacks_them(
     let (patches, _) = move_through(&one, &other, Fault::Unavailable(PACKED_WRITE.into()), |_| {});
     assert_arrived(&other);
     assert_eq!(patches, BUILT_IN.len() * MANY);
+
+    // Their managers are in place before their status is, as after a kill.
+    let (patches, _) =
+        move_through(&other, &one, Fault::Unavailable(format!("/status{PACKED_WRITE}")), |_| {});
+    assert_arrived(&one);
+    assert_eq!(patches, MANY);
 }
 
 /// Leaves the hub paused, so that nothing changes but by a move.
@@ -78,9 +84,9 @@ fn install(s: &Scenario<'_>) {
         || BUILT_IN.iter().flat_map(|plural| s.hub.list(plural)).all(|object| is_claimed(&object)),
         true,
     );
+    await_eq(|| s.hub.list("deployments").iter().all(|it| it["status"]["conditions"].is_array()), true);
     s.federate("pause").unwrap();
     for name in &names {
-        s.hub.set_status(&format!("deployments/{name}"), &json!({"replicas": 1}));
         s.hub.set_status(&format!("widgets/{name}"), &json!({"note": name}));
     }
 }
@@ -88,9 +94,12 @@ fn install(s: &Scenario<'_>) {
 /// Each object's name, managers and status.
 fn stored(s: &Scenario<'_>) -> Vec<Value> {
     let all = BUILT_IN.iter().chain(&["widgets"]).flat_map(|plural| s.hub.list(plural));
-    let gists = Vec::from_iter(
-        all.map(|it| json!([it["metadata"]["name"], it["metadata"]["managedFields"], it["status"]])),
-    );
+    let gists = Vec::from_iter(all.map(|mut it| {
+        // Generations start afresh on each hub.
+        let observed = it["status"].as_object_mut().and_then(|status| status.remove("observedGeneration"));
+        let is_current = observed.map(|observed| observed == it["metadata"]["generation"]);
+        json!([it["metadata"]["name"], it["metadata"]["managedFields"], it["status"], is_current])
+    }));
     assert_eq!(gists.len(), (BUILT_IN.len() + 1) * MANY);
     gists
 }

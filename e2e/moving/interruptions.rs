@@ -34,7 +34,8 @@ pub fn between_an_objects_writes(from: &Scenario<'_>, to: &Scenario<'_>) {
     await_hit(&target);
     running.kill();
     let managers = to.hub.field(WEB, "/metadata/managedFields");
-    assert!(managers.as_array().unwrap().iter().all(|entry| entry["manager"] == "federate"), "{managers}");
+    let is_movers = |entry: &Value| entry["manager"] == "federate" || entry["manager"] == "federate-move";
+    assert!(managers.as_array().unwrap().iter().all(is_movers), "{managers}");
 
     // The target is busy once it has the policies, which gives time to change them on the source.
     target.set(Fault::Throttle("/validatingadmissionpolicies/edited".into()));

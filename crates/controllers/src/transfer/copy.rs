@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::{
     check::clash,
+    freeze,
     inventory::{Deletion, Item, Listing},
     order, pace,
     packing::{self, Unpacker},
@@ -145,9 +146,12 @@ impl Target<'_> {
             Some(status) if !contains(&live["status"], &status) => {
                 let patch = json!([{"op": "add", "path": "/status", "value": status}]);
                 let verb = Verb::PatchStatus(&patch);
+                // As the status's own manager, it would change only that entry's time, and a server ignores a write
+                // that only puts a time back.
+                let plain = Verb::By(freeze::MOVER, &verb);
                 match packed.contains(item.key.resource) {
-                    true => self.write_packed(&item.key, verb, verb).await,
-                    false => self.write(&item.key, verb).await,
+                    true => self.write_packed(&item.key, verb, plain).await,
+                    false => self.write(&item.key, plain).await,
                 }
             }
             _ => Ok(live),

@@ -15,6 +15,8 @@ use crate::{
     pause::switch,
 };
 
+/// A field manager of the mover's that no controller shares.
+pub const MOVER: &str = "federate-move";
 const NAME: &str = "frozen.federate.dev";
 /// An API server ignores a binding whose policy does not exist.
 const NO_POLICY: &str = "suspended.federate.dev";
@@ -44,7 +46,7 @@ fn policy(mover: &Value) -> Value {
             "request.userInfo.username == {mover} && (request.operation == 'DELETE' \
              ? request.?options.?preconditions.?uid.hasValue() \
              : request.?options.?fieldManager.orValue('') in {})",
-            json!([FIELD_MANAGER, packing::MANAGER])
+            json!([FIELD_MANAGER, MOVER, packing::MANAGER])
         ),
         // Someone else may check this hub as the target of a move back.
         "request.operation == 'CREATE' && request.?dryRun.orValue(false)".into(),
@@ -114,7 +116,7 @@ pub async fn without_guards(
     bindings.retain(|(_, content)| guards::OF_ALL_KINDS.contains(&text(&content["spec"]["policyName"])));
     let unbind = json!({"spec": {"policyName": NO_POLICY}});
     for (key, _) in &bindings {
-        match hub.call(key, Verb::By(packing::MANAGER, &Verb::Merge(&unbind))).await {
+        match hub.call(key, Verb::By(MOVER, &Verb::Merge(&unbind))).await {
             Err(error) if error.code() != Some(404) => return Err(CommandError::Hub(error)),
             _ => {}
         }
@@ -136,7 +138,7 @@ async fn until_frozen_is(hub: &Client, wanted: bool) -> Result<bool, Error> {
         tried.is_err_and(|error| error.to_string().contains(NAME))
     };
     while Instant::now() < deadline {
-        if refuses("federate-probe").await == wanted && !refuses(FIELD_MANAGER).await {
+        if refuses("federate-probe").await == wanted && !refuses(MOVER).await {
             return Ok(true);
         }
         sleep(POLL).await;

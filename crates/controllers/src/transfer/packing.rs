@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The field manager of the writes that the policy acts on.
-pub const MANAGER: &str = "federate-move";
+pub const MANAGER: &str = "federate-unpack";
 const NAME: &str = "unpack.federate.dev";
 const WRAPPER: &str = "f:federate-packed";
 /// The server reads a kind's schema before it runs a policy on it, which fewer objects would not pay for.

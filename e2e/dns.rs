@@ -2,9 +2,11 @@
 
 #[path = "../crates/dns/tests/providers/bind.rs"]
 mod bind;
+mod cloud;
 #[path = "../crates/dns/tests/providers/conformance.rs"]
 mod conformance;
 mod faults;
+mod start;
 
 use std::{net::SocketAddr, sync::Arc};
 

@@ -291,6 +291,7 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
             let may_write = !state(new).1 && !new.hub.list("clusters").is_empty();
             assert!(!may_write || old.hub.list("clusters").is_empty(), "both hubs have members after {line}");
             if line == "Removing" {
+                assert_eq!(dns::lookup(new.sandbox.dns_address(), &before.name).unwrap(), ["SERVFAIL"]);
                 assert!(old.hub.try_kubectl("create namespace late").unwrap_err().contains("is being moved"));
                 assert!(old.federate("move --abort").unwrap_err().contains("no longer whole"));
             }
@@ -314,9 +315,9 @@ fn a_move_survives_a_kill_in_each_phase(old: &Scenario<'_>, new: &Scenario<'_>) 
     await_answer(new, &before.name, &before.addresses);
     let mut answers = newcomer.answers();
     assert_eq!(answers.pop().as_ref(), Some(&before.addresses));
-    // A known defect: its first answer may lack some members' addresses. It must never have a wrong one.
-    let is_wrong = |text: &String| text.parse::<IpAddr>().is_ok() && !before.addresses.contains(text);
-    assert!(!answers.iter().flatten().any(is_wrong), "{answers:?}");
+    // It denied the name only while the hub was empty.
+    assert_eq!(answers.last().unwrap(), &["SERVFAIL"], "{answers:?}");
+    assert!(answers.iter().flatten().all(|earlier| earlier.parse::<IpAddr>().is_err()), "{answers:?}");
     before.assert_unnoticed(new, "app:3");
 
     old.hub.await_gone(&old.ns());

@@ -1,12 +1,16 @@
 //! DNS while members, the controller and the provider fail. Each test has a sandbox of its own.
 
-use std::{net::SocketAddr, process::Command, sync::Arc};
+use std::{net::SocketAddr, process::Command};
 
-use federate_dns::{Answer, Intent, Publisher, Wanted, providers::Embedded};
 use hickory_proto::rr::RecordType;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{NO_NAME, WEB, addresses, await_answer, balanced, bind::Bind, ingress, lookup, name};
+use super::{
+    NO_NAME, WEB, addresses, await_answer, balanced,
+    bind::Bind,
+    cloud::{self, Cloud},
+    ingress, lookup, name, start,
+};
 use crate::support::{
     Scenario, await_eq, await_text, block_on,
     lookup::{ask, sorted},
@@ -21,13 +25,12 @@ type Lookup = fn(SocketAddr, &str) -> Option<Vec<String>>;
 
 #[test]
 fn names_follow_health() {
-    let cloud =
-        block_on(Embedded::bind(([127, 0, 0, 1], 0).into(), "cloud.test".parse().unwrap(), 1, vec![]))
-            .unwrap();
-    let resolver = cloud.address().to_string();
+    let cloud = Cloud::start();
+    let resolver = cloud.resolver();
     let flags = [FLAGS, &["--dns-resolver", &resolver]].concat();
     let sandbox = TestSandbox::start(3, &flags);
     the_fallback_chain(&Scenario::new(&sandbox, "chain"), sandbox.dns_address(), lookup);
+    start::the_first_answers_are_whole(&sandbox, &cloud, &flags);
     a_host_name_balancer_is_resolved(&sandbox, cloud);
     addresses_go_before_the_last_pod(&sandbox);
     being_cut_off_empties_no_name(&sandbox, &flags);
@@ -126,49 +129,23 @@ fn the_fallback_chain(s: &Scenario<'_>, server: SocketAddr, lookup: Lookup) {
     s.assert_settled();
 }
 
-fn a_host_name_balancer_is_resolved(sandbox: &TestSandbox, cloud: Embedded) {
+fn a_host_name_balancer_is_resolved(sandbox: &TestSandbox, cloud: Cloud) {
     let s = Scenario::new(sandbox, "by-name");
-    let mut publisher = Publisher::new(Arc::new(cloud));
-    let mut point = |addresses: &[&str]| {
-        let answer = Answer::Addresses(addresses.iter().map(|ip| ip.parse().unwrap()).collect());
-        let wanted = Wanted { object: "lb".into(), answer, provisional: None };
-        let intent = Intent {
-            federation: "cloud".into(),
-            hub: "cloud".into(),
-            suffix: "cloud.test".parse().unwrap(),
-            ttl: 1,
-            names: [("lb.cloud.test".parse().unwrap(), wanted)].into(),
-            objects: Default::default(),
-            drops_unlisted: true,
-            takes_over: true,
-            released: Default::default(),
-        };
-        assert_eq!(block_on(publisher.publish(&intent)).changed, 1);
-    };
-    point(&["192.0.2.50", "2001:db8::50"]);
-    // With a class, the simulated cloud leaves the status to the test.
-    let mut web = balanced("web");
-    web["spec"]["loadBalancerClass"] = "example.com/manual".into();
-    s.hub.apply(&list([web, deployment("web", 3)]));
+    cloud.point(&["192.0.2.50", "2001:db8::50"]);
+    s.hub.apply(&list([cloud::service("web"), deployment("web", 3)]));
     s.await_copies(WEB);
-    let report = |member: usize, entry: Value| {
-        s.members[member].patch(
-            "services/web --subresource=status",
-            &json!({"status": {"loadBalancer": {"ingress": [entry]}}}),
-        );
-    };
-    report(0, json!({"hostname": "lb.cloud.test"}));
+    cloud::report(&s.members[0], json!({"hostname": cloud::HOST}));
     let global = name(&s, "web", "");
     await_answer(&s, &global, &["192.0.2.50"]);
     assert_eq!(ask(sandbox.dns_address(), &global, RecordType::AAAA).unwrap(), ["2001:db8::50"]);
-    point(&["192.0.2.51"]);
+    cloud.point(&["192.0.2.51"]);
     await_answer(&s, &global, &["192.0.2.51"]);
 
-    drop(publisher);
+    drop(cloud);
     s.assert_settled();
-    report(2, json!({"ip": "203.0.113.50"}));
+    cloud::report(&s.members[2], json!({"ip": "203.0.113.50"}));
     await_answer(&s, &global, &["192.0.2.51", "203.0.113.50"]);
-    s.hub.await_field(WEB, "/status/loadBalancer/ingress/0/hostname", "lb.cloud.test");
+    s.hub.await_field(WEB, "/status/loadBalancer/ingress/0/hostname", cloud::HOST);
     s.assert_settled();
 }
 

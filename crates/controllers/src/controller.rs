@@ -24,7 +24,7 @@ use crate::{
     install::{self, Identity},
     leader::Leader,
     metrics::{Gauges, Metrics},
-    pause::switch::{self, Switch},
+    pause::switch::{self, Phase, Switch},
     sets, status,
     traffic::{Dns, Traffic, ingress_uid},
 };
@@ -119,6 +119,8 @@ pub struct Controller {
     reporter: Arc<Reporter>,
     metrics: Arc<Metrics>,
     dns: parking_lot::Mutex<Option<Dns>>,
+    /// See [`Traffic::is_zone_empty`].
+    is_zone_empty: AtomicBool,
     has_members: AtomicBool,
     is_working: AtomicBool,
     /// See [`Self::watch_objects`].
@@ -152,6 +154,7 @@ impl Controller {
         Ok(Self {
             reporter: Arc::new(Reporter::new(view.hub.client.clone(), view.clock.clone())),
             metrics: Arc::new(Metrics::new()?),
+            is_zone_empty: dns.as_ref().is_some_and(|dns| dns.publisher.is_local()).into(),
             dns: dns.into(),
             has_members: AtomicBool::new(false),
             is_working: AtomicBool::new(false),
@@ -168,10 +171,12 @@ impl Controller {
         &self.identity.federation
     }
 
-    /// Whether it is in step with the hub, and at work or ready to take over.
+    /// Whether it is in step with the hub, at work or ready to take over, and answers DNS if it is to.
     pub fn is_ready(&self) -> bool {
         let has_role = self.is_working.load(Ordering::Relaxed) || self.leader.is_standby();
-        has_role && self.has_members.load(Ordering::Relaxed) && self.is_in_step()
+        let awaits_zone =
+            self.is_zone_empty.load(Ordering::Relaxed) && !self.is_retired.load(Ordering::Relaxed);
+        has_role && self.has_members.load(Ordering::Relaxed) && self.is_in_step() && !awaits_zone
     }
 
     fn is_in_step(&self) -> bool {
@@ -355,9 +360,17 @@ impl Controller {
             identity: &self.identity,
             leader: &self.leader,
             is_in_office: &self.is_working,
+            is_zone_empty: &self.is_zone_empty,
             reporter: &self.reporter,
             metrics: &self.metrics,
         };
-        match traffic.run(dns).await {}
+        // Our own server outlives this controller, and must not deny names that a move has brought or is bringing.
+        let publisher = dns.publisher.clone();
+        publisher.mark_incomplete();
+        let expect_names = async {
+            self.until_switched(|switch| switch.phase() == Some(Phase::Receiving)).await;
+            publisher.mark_incomplete();
+        };
+        match tokio::join!(traffic.run(dns), expect_names).0 {}
     }
 }

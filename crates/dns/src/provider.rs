@@ -44,6 +44,9 @@ pub trait Provider: Send + Sync {
     /// Tells that the zone now holds all that it should, for a provider that starts empty.
     fn mark_complete(&self) {}
 
+    /// Takes that back, since names are about to come that it must not deny meanwhile.
+    fn mark_incomplete(&self) {}
+
     /// Whether the zone is this process's own, so that every controller keeps its own up to date.
     fn is_local(&self) -> bool {
         false

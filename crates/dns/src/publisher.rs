@@ -43,6 +43,11 @@ impl Publisher {
         self.provider.is_local()
     }
 
+    /// See [`Provider::mark_incomplete`]. It holds until the next pass.
+    pub fn mark_incomplete(&self) {
+        self.provider.mark_incomplete();
+    }
+
     /// Forgets what the zone held, since another writer has had it meanwhile.
     pub fn forget(&mut self) {
         self.listed = None;

@@ -82,8 +82,12 @@ impl Switch {
 
     /// Whether a move is filling or emptying this hub, or has emptied it. Controllers start afresh after that.
     pub fn is_given_over(&self) -> bool {
-        let phase = self.journal().ok().flatten().map(|journal| journal.phase);
-        matches!(phase, Some(Phase::Receiving | Phase::Removing | Phase::Moved))
+        matches!(self.phase(), Some(Phase::Receiving | Phase::Removing | Phase::Moved))
+    }
+
+    /// `None` also for a journal that cannot be read.
+    pub fn phase(&self) -> Option<Phase> {
+        Some(self.journal().ok()??.phase)
     }
 
     pub fn journal(&self) -> Result<Option<Journal>, CommandError> {

@@ -38,6 +38,9 @@ const BURST: Duration = Duration::from_millis(50);
 const PERIOD: Duration = Duration::from_secs(5);
 /// How long the first pass waits for members' caches, so that it does not begin with guesses.
 const START_PATIENCE: Duration = Duration::from_secs(5);
+/// How much longer our own server waits for members that are up but unread. Any other zone has records from before,
+/// which stand in for theirs.
+const EMPTY_ZONE_PATIENCE: Duration = Duration::from_secs(30);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(500), max: Duration::from_secs(10) };
 /// How often a zone that needs no change is looked at.
 const AUDIT_PERIOD: Duration = Duration::from_secs(30);
@@ -64,6 +67,8 @@ pub struct Dns {
 struct Draft {
     intent: Intent,
     warnings: Vec<(Key, Notice)>,
+    /// Some name may lack the addresses of a member that is still being read.
+    is_guess: bool,
 }
 
 pub struct Traffic<'a> {
@@ -72,6 +77,8 @@ pub struct Traffic<'a> {
     pub leader: &'a Leader,
     /// The leader has read whether the federation is paused.
     pub is_in_office: &'a AtomicBool,
+    /// Our own server has yet to be given its records. This clears it.
+    pub is_zone_empty: &'a AtomicBool,
     pub reporter: &'a Reporter,
     pub metrics: &'a Metrics,
     /// Signals any change to the caches.
@@ -117,18 +124,25 @@ impl Traffic<'_> {
         }
         // From here on it follows members' health by what the hub last said, also while the hub is down.
         let mut surveyor = routes::Surveyor::new(view, resolver);
+        let (patient_until, mut awaited) = (Instant::now() + EMPTY_ZONE_PATIENCE, Vec::new());
         loop {
             let started = Instant::now();
             let map = surveyor.survey();
             view.routed.update(&map, zone.ttl);
-            let draft = records::draft(&map, zone);
-            drafts.send_if_modified(|last| {
-                let is_new = last.as_deref() != Some(&draft);
-                if is_new {
-                    *last = Some(Arc::new(draft));
-                }
-                is_new
-            });
+            let may_wait = self.is_zone_empty.load(Ordering::Relaxed) && started < patient_until;
+            if map.awaited.is_empty() || !may_wait {
+                let draft = records::draft(&map, zone);
+                drafts.send_if_modified(|last| {
+                    let is_new = last.as_deref() != Some(&draft);
+                    if is_new {
+                        *last = Some(Arc::new(draft));
+                    }
+                    is_new
+                });
+            } else if awaited != map.awaited {
+                awaited = map.awaited;
+                tracing::info!(members = awaited.join(","), "DNS waits for members' addresses");
+            }
             sleep(BURST.max(started.elapsed() * 3)).await;
             let _ = timeout(PERIOD, self.changed.notified()).await;
         }
@@ -142,12 +156,13 @@ impl Traffic<'_> {
         refusals: &watch::Sender<Vec<(Key, Notice)>>,
     ) -> Infallible {
         let (mut drafts, mut failures) = (drafts.subscribe(), 0u32);
-        let mut is_empty = publisher.is_local();
+        let mut lacks_answers = publisher.is_local();
         loop {
-            // Our own server keeps its answers through a pause, and must have some.
             let may_write = publisher.is_local() || self.is_in_office.load(Ordering::Relaxed);
             let pass = self.view.hub.admit(None, None).ok().filter(|_| may_write);
-            if pass.is_none() && !is_empty {
+            // Our own server keeps its answers through a pause, so it must first have whole ones. A hub that a move is
+            // filling or emptying has none to give.
+            if pass.is_none() && (!lacks_answers || self.view.hub.switch().is_given_over()) {
                 publisher.forget();
                 sleep(BURST * 2).await;
                 continue;
@@ -169,7 +184,8 @@ impl Traffic<'_> {
                     failures = failures.saturating_add(1);
                     continue;
                 }
-                (failures, is_empty) = (0, false);
+                (failures, lacks_answers) = (0, lacks_answers && draft.is_guess);
+                self.is_zone_empty.store(false, Ordering::Relaxed);
                 self.view.routed.confirm(began, ttl, &draft.intent.released);
                 refusals.send_replace(refused(&draft.intent, outcome));
             }

@@ -60,8 +60,7 @@ pub(super) fn draft(map: &Map, zone: &Zone<'_>) -> Draft {
         places: &map.places,
         has_lost_places: map.has_lost_places,
         claims: BTreeMap::new(),
-
-        draft: Draft { intent, warnings: Vec::new() },
+        draft: Draft { intent, warnings: Vec::new(), is_guess: map.routes.iter().any(Route::is_loading) },
     };
     let mut routes: Vec<_> = map.routes.iter().map(Served::new).collect();
     routes.sort_by_key(|served| (served.route.object.created, &served.route.key));
@@ -84,7 +83,7 @@ impl<'a> Served<'a> {
     fn new(route: &'a Route) -> Self {
         let has = |standing| route.targets.iter().any(|target| target.standing == standing);
         let best = route.best();
-        let is_provisional = has(Standing::Loading) || (best.is_none() && has(Standing::Dark));
+        let is_provisional = route.is_loading() || (best.is_none() && has(Standing::Dark));
         // The address of a global load balancer is every member's, so one that is down says nothing of it.
         let is_shared = route.object.front.as_ref().is_some_and(|front| front.global.is_some());
         let down = route.targets.iter().filter(|target| target.standing == Standing::Down && !is_shared);
@@ -346,7 +345,7 @@ mod tests {
         let names = Vec::from_iter((0..=MOST_HOSTNAMES).rev().map(|n| format!("{n}.shop.example")));
         for (count, told) in [(MOST_HOSTNAMES, 0), (MOST_HOSTNAMES + 1, 1)] {
             let twice = [&names[..count], &names[..1]].concat().join(",");
-            let Draft { intent, warnings } = draft_of(vec![route("web", 0, &twice, [Healthy; 3])]);
+            let Draft { intent, warnings, .. } = draft_of(vec![route("web", 0, &twice, [Healthy; 3])]);
             let published = |name: &&String| intent.names.contains_key(&name.parse().unwrap());
             assert!(names.iter().filter(published).eq(&names[..MOST_HOSTNAMES]));
             assert_eq!(warnings.len(), told);
@@ -381,7 +380,7 @@ mod tests {
     fn a_host_name_needs_leave_and_goes_to_the_older_claimant() {
         let up = [Healthy; 3];
         let long = format!("{}.shop.example", vec!["x".repeat(58); 4].join("."));
-        let Draft { intent, warnings } = draft_of(vec![
+        let Draft { intent, warnings, .. } = draft_of(vec![
             route("young", 2, "www.shop.example", up),
             route("old", 1, "WWW.shop.example., example", up),
             route("thief", 0, "old.shop.prod.svc.example", up),

@@ -66,6 +66,11 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether some member's state is about to be known.
+    pub fn is_loading(&self) -> bool {
+        self.targets.iter().any(|target| target.standing == Standing::Loading)
+    }
+
     /// The standing of the members that are to be answered.
     pub fn best(&self) -> Option<Standing> {
         self.targets.iter().map(|target| target.standing).min().filter(|best| *best <= Standing::OutOfSight)
@@ -97,6 +102,8 @@ pub struct Map {
     pub is_complete: bool,
     /// Some member that can be seen has lost its Cluster, and with it its region and zones.
     pub has_lost_places: bool,
+    /// Members for which some route is loading, and whose probes have not failed.
+    pub awaited: Vec<Arc<str>>,
 }
 
 /// Whether some member's caches are still filling for the first time.
@@ -194,6 +201,13 @@ impl<'a> Surveyor<'a> {
             self.survey_namespace(&namespace, fronts, &vantages, &mut map.routes);
         }
         self.resolver.retain(|host| self.hosts.contains(host));
+        for (index, Vantage { member, .. }) in vantages.iter().enumerate() {
+            let is_loading =
+                map.routes.iter().any(|route| route.targets[index].standing == Standing::Loading);
+            if is_loading && member.with_health(|health| health.fault.is_none()) {
+                map.awaited.push(member.name().clone());
+            }
+        }
         map
     }
 

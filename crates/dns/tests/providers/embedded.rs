@@ -99,6 +99,10 @@ async fn it_denies_no_name_until_the_zone_is_complete() {
     server.mark_complete();
     let servers = "NoError z.test.=a.example. z.test.=b.example.";
     expect(&server, &[("web.z.test A", "NXDomain +SOA"), ("z.test NS", servers)]).await;
+
+    change(&server, &[], &["old.z.test A 192.0.2.1"]).await.unwrap();
+    server.mark_incomplete();
+    expect(&server, &[("web.z.test A", "ServFail"), ("old.z.test A", "NoError old.z.test.=192.0.2.1")]).await;
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ const PORT_TRIES: usize = 16;
 
 /// Serves one zone over UDP and TCP until it is dropped. It does no recursion, transfers or updates.
 ///
-/// It starts empty, so it answers SERVFAIL until [`Provider::mark_complete`]: resolvers would cache an NXDOMAIN.
+/// Until [`Provider::mark_complete`], a name with no records gets SERVFAIL: resolvers would cache an NXDOMAIN.
 pub struct Embedded {
     address: SocketAddr,
     zone: Arc<RwLock<Zone>>,
@@ -86,5 +86,9 @@ impl Provider for Embedded {
 
     fn mark_complete(&self) {
         self.zone.write().is_complete = true;
+    }
+
+    fn mark_incomplete(&self) {
+        self.zone.write().is_complete = false;
     }
 }

@@ -155,7 +155,7 @@ impl Zone {
         if !self.apex.zone_of(name) {
             return ResponseCode::Refused.into();
         }
-        if !self.is_complete {
+        if !self.is_complete && self.find(name).is_none_or(|node| node.sets.is_empty()) {
             return ResponseCode::ServFail.into();
         }
         let (mut name, mut answers) = (name, Vec::new());

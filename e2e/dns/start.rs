@@ -1,0 +1,86 @@
+//! What the embedded server answers after a start, when it has no records from before.
+
+use serde_json::json;
+
+use super::{
+    WEB, await_answer,
+    cloud::{self, Cloud},
+    lookup, name,
+};
+use crate::{
+    faults::{fetch, restart_controller, system},
+    support::{
+        Scenario, await_eq, block_on,
+        objects::{deployment, list},
+        proxy::{Fault, Proxy},
+        sandbox::TestSandbox,
+        witness::Listener,
+    },
+};
+
+const ALL: [&str; 3] = ["192.0.2.60", "198.51.100.60", "203.0.113.60"];
+const ENDPOINTS: &str = "/endpointslices";
+
+/// Leaves the controller running with `usual_flags`.
+pub fn the_first_answers_are_whole(sandbox: &TestSandbox, cloud: &Cloud, usual_flags: &[&str]) {
+    let s = Scenario::new(sandbox, "first-answers");
+    cloud.point(&ALL[..1]);
+    s.hub.apply(&list([cloud::service("web"), deployment("web", 3)]));
+    s.await_copies(WEB);
+    let entries = [json!({"hostname": cloud::HOST}), json!({"ip": ALL[1]}), json!({"ip": ALL[2]})];
+    s.members.iter().zip(entries).for_each(|(member, entry)| cloud::report(member, entry));
+    let global = name(&s, "web", "");
+    await_answer(&s, &global, &ALL);
+
+    // A member that fails a probe is not waited for, and on a busy machine none should.
+    let flags = ["--offline-after", "2m", "--dns-resolver", &cloud.resolver()];
+    assert_no_other_answer(&s, &global, || restart_controller(sandbox, &flags));
+
+    let hub = system(sandbox, "hub");
+    let (credential, spec) =
+        (hub.field("secrets/cluster-member-3", "/data"), hub.field("clusters/member-3", "/spec"));
+    let proxy = Proxy::before(&s.members[2]);
+    proxy.stand_in_for("member-3", sandbox);
+    assert_no_other_answer(&s, &global, || a_slow_member_is_waited_for(sandbox, &proxy, &flags));
+
+    // One that stays unread is not waited for for ever, and a pause does not keep it out of the answers.
+    s.federate("pause").unwrap();
+    proxy.set(Fault::Hold(ENDPOINTS.into()));
+    restart_controller(sandbox, &flags);
+    assert_eq!(lookup(sandbox.dns_address(), &global).unwrap(), ALL[..2]);
+    proxy.set(Fault::None);
+    await_answer(&s, &global, &ALL);
+    s.federate("resume").unwrap();
+
+    hub.patch("secrets/cluster-member-3", &json!({"data": credential}));
+    hub.patch("clusters/member-3", &json!({"spec": spec}));
+    restart_controller(sandbox, usual_flags);
+    s.assert_settled();
+}
+
+fn a_slow_member_is_waited_for(sandbox: &TestSandbox, proxy: &Proxy, flags: &[&str]) {
+    let waits = || {
+        let is_meant = |line: &&str| line.contains("DNS waits") && line.contains("member-3");
+        sandbox.controller_log().lines().filter(is_meant).count()
+    };
+    block_on(sandbox.kill_controller()).unwrap();
+    let earlier = waits();
+    proxy.set(Fault::Hold(ENDPOINTS.into()));
+    std::thread::scope(|scope| {
+        scope.spawn(|| block_on(sandbox.start_controller(flags)).unwrap());
+        await_eq(|| waits() > earlier, true);
+        assert_eq!(fetch(sandbox, "/readyz").0, 503);
+        proxy.set(Fault::None);
+    });
+}
+
+/// `restart` must return once the controller is ready.
+#[track_caller]
+fn assert_no_other_answer(s: &Scenario<'_>, name: &str, restart: impl FnOnce()) {
+    let listener = Listener::start(s.sandbox.dns_address(), name);
+    restart();
+    let answers = listener.answers();
+    let is_right =
+        |answer: &Vec<String>| *answer == ALL || *answer == ["SERVFAIL"] || *answer == ["no answer"];
+    assert!(answers.iter().all(is_right) && answers.last().unwrap() == &ALL, "{answers:?}");
+}

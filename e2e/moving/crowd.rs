@@ -33,7 +33,7 @@ fn many_objects_of_a_kind_arrive_exactly_whether_or_not_the_target_unpacks_them(
     assert_eq!(patches, 0);
 
     // The policy goes after the move has found that it works.
-    let throttle = Fault::Throttle(format!("/configmaps{PACKED_WRITE}"));
+    let throttle = Fault::Refuse(429, format!("/configmaps{PACKED_WRITE}"));
     let (patches, said) = move_through(&other, &one, throttle, |proxy| {
         await_eq(|| proxy.hits() > 0, true);
         one.hub.kubectl(&format!("delete mutatingadmissionpolicybinding {UNPACKER}"));
@@ -48,13 +48,13 @@ fn many_objects_of_a_kind_arrive_exactly_whether_or_not_the_target_unpacks_them(
     assert!(patches >= MANY, "{patches}");
     assert!(said.lines().any(|line| line.starts_with("  ") && line.contains(" of ")), "{said}");
 
-    let (patches, _) = move_through(&one, &other, Fault::Unavailable(PACKED_WRITE.into()), |_| {});
+    let (patches, _) = move_through(&one, &other, Fault::Refuse(503, PACKED_WRITE.into()), |_| {});
     assert_arrived(&other);
     assert_eq!(patches, BUILT_IN.len() * MANY);
 
     // Their managers are in place before their status is, as after a kill.
     let (patches, _) =
-        move_through(&other, &one, Fault::Unavailable(format!("/status{PACKED_WRITE}")), |_| {});
+        move_through(&other, &one, Fault::Refuse(503, format!("/status{PACKED_WRITE}")), |_| {});
     assert_arrived(&one);
     assert_eq!(patches, MANY);
 }

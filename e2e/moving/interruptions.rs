@@ -38,7 +38,7 @@ pub fn between_an_objects_writes(from: &Scenario<'_>, to: &Scenario<'_>) {
     assert!(managers.as_array().unwrap().iter().all(is_movers), "{managers}");
 
     // The target is busy once it has the policies, which gives time to change them on the source.
-    target.set(Fault::Throttle("/validatingadmissionpolicies/edited".into()));
+    target.set(Fault::Refuse(429, "/validatingadmissionpolicies/edited".into()));
     source.set(Fault::StallAfterWrite("/serviceaccounts/bare".into()));
     let mut running = Running::start(from, &words);
     await_hit(&target);

@@ -30,10 +30,8 @@ pub enum Fault {
     Status(u16),
     /// The same for writes alone.
     WriteStatus(u16),
-    /// A 429 for the writes whose URL has this text.
-    Throttle(String),
-    /// The same with a 503.
-    Unavailable(String),
+    /// The same for the writes whose URL has this text.
+    Refuse(u16, String),
     /// Reads whose URL has this text wait until a fault is set again.
     Hold(String),
     /// Writes are carried out, and the connection is closed in place of the answer.
@@ -87,9 +85,7 @@ async fn relay(
             Fault::Status(_) | Fault::Garbage(_) => true,
             Fault::WriteStatus(_) | Fault::LostReplies => is_write,
             Fault::Hold(text) => !is_write && url.contains(text),
-            Fault::Throttle(text) | Fault::Unavailable(text) | Fault::StallAfterWrite(text) => {
-                is_write && url.contains(text)
-            }
+            Fault::Refuse(_, text) | Fault::StallAfterWrite(text) => is_write && url.contains(text),
         };
         state.hits += usize::from(is_hit);
         (
@@ -100,9 +96,9 @@ async fn relay(
         )
     };
     match fault {
-        Fault::Status(status) | Fault::WriteStatus(status) => return Ok(answer(status, String::new())),
-        Fault::Throttle(_) => return Ok(answer(429, String::new())),
-        Fault::Unavailable(_) => return Ok(answer(503, String::new())),
+        Fault::Status(status) | Fault::WriteStatus(status) | Fault::Refuse(status, _) => {
+            return Ok(answer(status, String::new()));
+        }
         Fault::Hold(_) => release.cancelled().await,
         Fault::Garbage(text) => return Ok(answer(200, text)),
         Fault::StallAfterWrite(_) if hits > 1 => pending().await,

@@ -5,7 +5,7 @@
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
-use federate_api::keys::{FIELD_MANAGER, HUB_ONLY, SYSTEM_NAMESPACE};
+use federate_api::keys::{HUB_ONLY, SYSTEM_NAMESPACE};
 use federate_informer::{Client, Error, Key, Resource, Verb};
 use serde_json::{Value, json};
 use tokio::{
@@ -217,11 +217,7 @@ impl Leader {
     async fn store(&self, version: &Value, spec: Value) -> Result<(), Error> {
         let metadata = json!({"resourceVersion": version, "labels": {HUB_ONLY: "true"}});
         let object = key().object(json!({"metadata": metadata, "spec": spec}));
-        let verb = if version.is_null() {
-            Verb::Create(&object)
-        } else {
-            Verb::Replace { object: &object, manager: FIELD_MANAGER }
-        };
+        let verb = if version.is_null() { Verb::Create(&object) } else { Verb::Replace(&object) };
         self.hub.call(&key(), verb).await.map(drop)
     }
 
@@ -269,7 +265,7 @@ mod tests {
             let refuse = |code| Err(Error::Refused(Status::failure("", "").with_code(code).boxed()));
             let version = |object: &Value| object["metadata"]["resourceVersion"].as_u64();
             let answer = match request {
-                Request::Object(_, Verb::Create(object) | Verb::Replace { object, .. })
+                Request::Object(_, Verb::Create(object) | Verb::Replace(object))
                     if version(object) == version(&lease) =>
                 {
                     *lease = object.clone();

@@ -79,12 +79,7 @@ pub enum Verb<'a> {
     /// A JSON patch of the status subresource.
     PatchStatus(&'a Value),
     /// Replaces it whole.
-    Replace {
-        /// The new object.
-        object: &'a Value,
-        /// The field manager.
-        manager: &'a str,
-    },
+    Replace(&'a Value),
     /// Deletes the object with this UID, and leaves its dependents.
     Orphan(&'a str),
     /// Deletes it, and its dependents in the background.

@@ -168,14 +168,14 @@ fn encode_verb(key: &Key, verb: Verb<'_>, manager: &str, dry_run: bool) -> Encod
     let collection = collection(key.resource, &key.namespace);
     let name = &*key.name;
     let patch = PatchParams { dry_run, ..PatchParams::apply(manager) };
-    let post = |manager: &str| PostParams { field_manager: Some(manager.into()), dry_run };
+    let post = PostParams { field_manager: Some(manager.into()), dry_run };
     let bytes = |body| serde_json::to_vec(body).map_err(request::Error::SerializeBody);
     let operations = |body: &Value| {
         serde_json::from_value(body.clone()).map(Patch::<()>::Json).map_err(request::Error::SerializeBody)
     };
     match verb {
         Verb::Get => collection.get(name, &GetParams::default()),
-        Verb::Create(object) => collection.create(&post(manager), bytes(object)?),
+        Verb::Create(object) => collection.create(&post, bytes(object)?),
         Verb::Apply(object) => collection.patch(name, &patch.force(), &Patch::Apply(object)),
         Verb::DryRun(verb) => {
             let mut request = encode_verb(key, *verb, manager, true)?;
@@ -193,7 +193,7 @@ fn encode_verb(key: &Key, verb: Verb<'_>, manager: &str, dry_run: bool) -> Encod
         Verb::Merge(body) => collection.patch(name, &patch, &Patch::Merge(body)),
         Verb::Patch(body) => collection.patch(name, &patch, &operations(body)?),
         Verb::PatchStatus(body) => collection.patch_subresource("status", name, &patch, &operations(body)?),
-        Verb::Replace { object, manager } => collection.replace(name, &post(manager), bytes(object)?),
+        Verb::Replace(object) => collection.replace(name, &post, bytes(object)?),
         Verb::Orphan(uid) => {
             let preconditions = Preconditions { uid: Some(uid.into()), resource_version: None };
             collection.delete(

@@ -27,7 +27,7 @@ impl Engine {
                 let mut object = revision.render(key, &live, number);
                 object["metadata"]["resourceVersion"] = over.map(|version| version.to_string()).into();
                 let verb = match over {
-                    Some(_) => Verb::Replace { object: &object, manager: federate_api::keys::FIELD_MANAGER },
+                    Some(_) => Verb::Replace(&object),
                     None => Verb::Create(&object),
                 };
                 revisions.write(client, &revision.key(key), verb).await?;

@@ -246,7 +246,7 @@ impl Job<'_> {
         {
             spec.insert(field.to_owned(), wanted["spec"][field].clone());
         }
-        let replaced = self.write(Verb::Replace { object: &live, manager: REPAIR_MANAGER }).await?;
+        let replaced = self.write(Verb::By(REPAIR_MANAGER, &Verb::Replace(&live))).await?;
         // A second owner would keep fields alive after the user has dropped them.
         let managers = items(&replaced["metadata"]["managedFields"]);
         if let Some(index) = managers.iter().position(|entry| entry["manager"] == REPAIR_MANAGER) {

@@ -58,11 +58,7 @@ async fn store(
     let version = old.as_ref().and_then(|old| old.resource_version());
     let metadata = json!({"resourceVersion": version, "labels": {SHARED_BY: context.federation}, "annotations": annotations});
     let object = key.object(json!({"metadata": metadata, "spec": spec}));
-    let verb = if old.is_some() {
-        Verb::Replace { object: &object, manager: federate_api::keys::FIELD_MANAGER }
-    } else {
-        Verb::Create(&object)
-    };
+    let verb = if old.is_some() { Verb::Replace(&object) } else { Verb::Create(&object) };
     let written = cache.write(&context.view.hub.client, key, verb).await;
     if let Some(error) = written.as_ref().err().filter(|error| error.code().is_some_and(|code| code != 409)) {
         tracing::warn!(record = %key, %error, "cannot store a set's record");

@@ -214,7 +214,7 @@ impl Server {
                 self.delete(key, true, now);
                 return Ok(object);
             }
-            Verb::Replace { object, .. } => {
+            Verb::Replace(object) => {
                 let mut replaced = existing()?;
                 json_patch::merge(&mut replaced["metadata"], &object["metadata"]);
                 replaced["spec"] = object["spec"].clone();

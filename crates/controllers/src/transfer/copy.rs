@@ -95,8 +95,14 @@ impl Target<'_> {
         pace::call(self.client, key, Verb::Brief(&verb)).await.map_err(not_taken(key))
     }
 
-    /// One of the hub's API servers may have yet to read the kind's schema, and then refuses the packed write with 503.
-    async fn write_packed(&self, key: &Key, packed: Verb<'_>, plain: Verb<'_>) -> Result<Value, Error> {
+    /// Makes the `packed` write if there is one. An API server that has yet to read the kind's schema refuses it with 503.
+    async fn write_either(
+        &self,
+        key: &Key,
+        packed: Option<Verb<'_>>,
+        plain: Verb<'_>,
+    ) -> Result<Value, Error> {
+        let Some(packed) = packed else { return self.write(key, plain).await };
         match pace::call(self.client, key, Verb::Brief(&Verb::By(packing::MANAGER, &packed))).await {
             Err(error) if error.code() == Some(503) => self.write(key, plain).await,
             answer => answer.map_err(not_taken(key)),
@@ -132,11 +138,9 @@ impl Target<'_> {
                     remove::one(self.client, found).await.map_err(Error::Target)?;
                 }
                 wanted["metadata"]["annotations"][MOVED_BY] = id.into();
-                if !packed.contains(key.resource) {
-                    return self.write(key, Verb::Create(&wanted)).await;
-                }
-                let parcel = packing::pack(wanted.clone(), portable::managers(item, uids));
-                self.write_packed(key, Verb::Create(&parcel), Verb::Create(&wanted)).await
+                let pack = || packing::pack(wanted.clone(), portable::managers(item, uids));
+                let parcel = packed.contains(key.resource).then(pack);
+                self.write_either(key, parcel.as_ref().map(Verb::Create), Verb::Create(&wanted)).await
             }
         }
     }
@@ -149,10 +153,7 @@ impl Target<'_> {
                 // As the status's own manager, it would change only that entry's time, and a server ignores a write
                 // that only puts a time back.
                 let plain = Verb::By(freeze::MOVER, &verb);
-                match packed.contains(item.key.resource) {
-                    true => self.write_packed(&item.key, verb, plain).await,
-                    false => self.write(&item.key, plain).await,
-                }
+                self.write_either(&item.key, packed.contains(item.key.resource).then_some(verb), plain).await
             }
             _ => Ok(live),
         }

@@ -103,7 +103,7 @@ pub async fn thaw(hub: &Client) -> Result<(), Error> {
     until_frozen_is(hub, false).await.map(drop)
 }
 
-/// Does `work` on a frozen hub with the guards of every write unbound, which makes a write a sixth cheaper. The freeze
+/// Does `work` on a frozen hub with the guards of every write unbound, which makes each write cheaper. The freeze
 /// refuses all that they would. They are bound again if it succeeds; until then, the hub must stay frozen.
 ///
 /// A binding is edited and not deleted, since a cascade is believed only if its guard is older. The edit is made as
@@ -134,7 +134,7 @@ async fn until_frozen_is(hub: &Client, wanted: bool) -> Result<bool, Error> {
     let (key, deadline) = (Resource::NAMESPACE.key("", "kube-system"), Instant::now() + PATIENCE);
     let object = &hub.call(&key, Verb::Get).await?;
     let refuses = async |manager| {
-        let tried = hub.call(&key, Verb::DryRun(&Verb::Replace { object, manager })).await;
+        let tried = hub.call(&key, Verb::DryRun(&Verb::By(manager, &Verb::Replace(object)))).await;
         tried.is_err_and(|error| error.to_string().contains(NAME))
     };
     while Instant::now() < deadline {

@@ -72,7 +72,7 @@ fn samples<'a>(all: impl IntoIterator<Item = &'a Item>) -> Vec<&'a Item> {
 }
 
 /// Whether a target was given the policy, and by when it must have loaded that.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Unpacker(Option<Instant>);
 
 impl Unpacker {

@@ -132,7 +132,12 @@ fn confirm(zone: &mut Zone, change: &Change) {
             .collect::<Vec<_>>()
             .join("; ")
     };
-    tracing::info!(name = %change.name, removed = show(&change.remove), added = show(&change.add), "DNS changed");
+    let (removed, added) = (show(&change.remove), show(&change.add));
+    if removed.is_empty() && added.is_empty() {
+        tracing::info!(name = %change.name, "DNS mark changed");
+    } else {
+        tracing::info!(name = %change.name, removed, added, "DNS changed");
+    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Names that lead to healthy members.
 
 #[path = "../crates/dns/tests/providers/bind.rs"]
-mod bind;
+pub mod bind;
 mod cloud;
 #[path = "../crates/dns/tests/providers/conformance.rs"]
 mod conformance;
@@ -13,10 +13,12 @@ use std::{net::SocketAddr, sync::Arc};
 use hickory_proto::rr::RecordType;
 use serde_json::{Value, json};
 
+use self::bind::Bind;
 use crate::support::{
     Cluster, Scenario, await_eq, block_on,
     lookup::ask,
     objects::{deployment, list, service},
+    sandbox::shared,
 };
 
 const WEB: &str = "services/web";
@@ -26,10 +28,29 @@ pub fn lookup(server: SocketAddr, name: &str) -> Option<Vec<String>> {
     ask(server, name, RecordType::A)
 }
 
+/// BIND with the sandbox's zone, and the flags that have a controller publish there.
+pub fn start_bind() -> (Bind, Vec<String>) {
+    let bind = Bind::start("federate.test");
+    let flags = vec![
+        "--dns-provider=rfc2136".into(),
+        "--dns-zone-name=federate.test".into(),
+        format!("--dns-server={}", bind.address()),
+        format!("--dns-tsig-key-file={}", bind.key_file().display()),
+    ];
+    (bind, flags)
+}
+
 /// A Service's standard name at a level such as `region-1.`, or globally for the empty one.
 pub fn name(s: &Scenario<'_>, service: &str, level: &str) -> String {
     let federation = s.hub.field("/api/v1/namespaces/federate-system/configmaps/federation", "/data/name");
     format!("{service}.{}.{}.svc.{level}federate.test", s.namespace, federation.as_str().unwrap())
+}
+
+/// A second load balancer for the pods of `web`.
+pub fn second_balancer(name: &str) -> Value {
+    let mut service = balanced(name);
+    service["spec"]["selector"]["app"] = "web".into();
+    service
 }
 
 /// Each member's address for an object.
@@ -77,6 +98,33 @@ fn a_service_lists_every_balancer_and_names_only_those_with_endpoints() {
     await_answer(&s, &name(&s, "web", "region-1a.region-1."), &NO_NAME);
     s.assert_settled();
     assert_eq!(s.hub.field(WEB, "/status/loadBalancer"), json!({}));
+}
+
+#[test]
+fn pods_that_nothing_is_about_to_remove_keep_their_names() {
+    let s = Scenario::duplicated(shared(), "left-running");
+    s.hub.apply(&list([balanced("web"), deployment("web", 1)]));
+    let (global, all) = (name(&s, "web", ""), addresses(&s, WEB));
+    await_answer(&s, &global, &all);
+    s.await_rollout("deployments/web");
+    // A newer name shows that DNS has seen what came before it.
+    let assert_served = |newer: &str| {
+        s.hub.apply(&second_balancer(newer));
+        await_answer(&s, &name(&s, newer, ""), &addresses(&s, &format!("services/{newer}")));
+        assert_eq!(lookup(s.sandbox.dns_address(), &global).unwrap(), all);
+    };
+
+    let acknowledged = "/metadata/annotations/federate.dev~1pause-acknowledged";
+    s.hub.kubectl("annotate deployment web federate.dev/paused=true");
+    s.hub.await_field("deployments/web", acknowledged, "true");
+    s.hub.kubectl("scale deployment web --replicas=0");
+    assert_served("paused");
+
+    s.hub.kubectl("label deployment web federate.dev/hub-only=true");
+    s.hub.kubectl("annotate deployment web federate.dev/paused-");
+    s.hub.await_field("deployments/web", acknowledged, Value::Null);
+    assert_served("left");
+    assert_eq!(s.split("deployments/web"), [1; 3]);
 }
 
 #[test]

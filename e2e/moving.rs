@@ -5,6 +5,7 @@ mod interruptions;
 mod pause;
 mod refusals;
 mod restore;
+mod zone;
 
 use std::{
     collections::BTreeMap,

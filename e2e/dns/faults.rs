@@ -9,7 +9,7 @@ use super::{
     NO_NAME, WEB, addresses, await_answer, balanced,
     bind::Bind,
     cloud::{self, Cloud},
-    ingress, lookup, name, start,
+    ingress, lookup, name, start, start_bind,
 };
 use crate::support::{
     Scenario, await_eq, await_text, block_on,
@@ -43,19 +43,8 @@ fn dig_shows_the_chain_in_the_embedded_server_and_in_bind() {
     let sandbox = TestSandbox::start(3, FLAGS);
     the_fallback_chain(&Scenario::new(&sandbox, "embedded"), sandbox.dns_address(), dig);
 
-    let mut bind = Bind::start("federate.test");
-    let (server, key) = (bind.address().to_string(), bind.key_file().display().to_string());
-    let provider = [
-        "--dns-provider",
-        "rfc2136",
-        "--dns-zone-name",
-        "federate.test",
-        "--dns-server",
-        &server,
-        "--dns-tsig-key-file",
-        &key,
-    ];
-    let flags = [FLAGS, &provider].concat();
+    let (mut bind, provider) = start_bind();
+    let flags = Vec::from_iter(FLAGS.iter().copied().chain(provider.iter().map(String::as_str)));
     block_on(sandbox.start_controller(&flags)).unwrap();
     the_fallback_chain(&Scenario::new(&sandbox, "bind"), bind.address(), dig);
     an_outage_or_a_restart_delays_dns_only(&sandbox, &mut bind, &flags);

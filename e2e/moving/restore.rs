@@ -4,10 +4,11 @@ use serde_json::json;
 
 use super::{Before, RUNNING, Running, WEB, originals, state, to};
 use crate::{
+    dns::{self, await_answer, second_balancer},
     faults::await_reason,
     support::{
         Scenario, await_eq, await_text,
-        objects::{IMAGE, config_map},
+        objects::{IMAGE, config_map, list, placement},
         sandbox::TestSandbox,
         witness::{Listener, identities},
     },
@@ -16,7 +17,16 @@ use crate::{
 pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenario<'_>, fleet: &TestSandbox) {
     let directory = fleet.dir().join("backup");
     let restore = format!("move --from-directory {}", directory.display());
+    let split = |weights: [u32; 2], rebalance: bool| {
+        let preferences = json!({"member-1": {"weight": weights[0]}, "member-2": {"weight": weights[1]}});
+        let replicas = json!({"rebalance": rebalance, "preferences": preferences});
+        old.set_policy(&placement("web", json!({"resources": [{"name": "web"}], "replicas": replicas})));
+    };
+    split([9, 1], true);
+    await_eq(|| old.split(WEB), [3, 0]);
+    split([2, 1], false);
     old.await_rollout(WEB);
+    assert_eq!(old.record(WEB)["split"], json!({"member-1": 3}));
     let backed_up = originals(old);
     assert!(
         old.federate(&format!("move --to-directory {}", directory.display()))
@@ -24,12 +34,9 @@ pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenari
             .contains("holds Secrets")
     );
 
-    // The fleet goes on: its split changes, and it gets an object that the backup lacks.
-    old.hub.apply(&config_map("newer", "1"));
-    old.hub.patch(
-        "placements/web",
-        &json!({"spec": {"replicas": {"rebalance": true, "preferences": {"member-2": {"weight": 4}}}}}),
-    );
+    // The fleet goes on: its split changes, and it gets objects that the backup lacks.
+    old.hub.apply(&list([config_map("newer", "1"), second_balancer("newer")]));
+    split([1, 2], true);
     await_eq(|| old.split(WEB), [1, 2]);
     old.await_copies("configmaps/newer");
     let before = Before::note(old);
@@ -44,7 +51,11 @@ pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenari
     std::fs::write(&secrets, whole).unwrap();
 
     Running::start(new, &restore).until("Verifying").kill();
-    new.federate(&restore).unwrap();
+    new.federate(&format!("{restore} --paused")).unwrap();
+    await_answer(new, &dns::name(new, "newer", ""), &dns::addresses(new, "services/newer"));
+    assert_eq!(dns::lookup(new.sandbox.dns_address(), &before.name).unwrap(), before.addresses);
+    let newcomer = Listener::start(new.sandbox.dns_address(), &before.name);
+    new.federate("resume").unwrap();
     assert_eq!(originals(new), backed_up);
     await_text(|| new.federate("prune --dry-run").unwrap(), "member-2  ConfigMap shop/newer");
     for member in ["member-1", "member-2"] {
@@ -54,6 +65,7 @@ pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenari
     old.hub.kubectl("delete configmap newer");
     assert!(old.federate("unjoin member-1 --purge").is_err());
     assert!(old.federate(&to(new)).unwrap_err().contains("this one is out of date"));
+    assert_eq!(newcomer.answers(), std::slice::from_ref(&before.addresses));
     before.assert_unnoticed(new, "app:5");
     assert_eq!((new.split(WEB), new.presence("configmaps/newer")), (vec![1, 2], vec![true; 2]));
 }

@@ -46,9 +46,13 @@ pub struct Listener(mpsc::Sender<()>, JoinHandle<Vec<Vec<String>>>);
 
 impl Listener {
     pub fn start(server: SocketAddr, name: &str) -> Self {
+        Self::of_type(server, name, RecordType::A)
+    }
+
+    pub fn of_type(server: SocketAddr, name: &str, type_: RecordType) -> Self {
         let ((stop, stopped), name) = (mpsc::channel(), name.to_owned());
         let listen = move || {
-            let hear = || ask(server, &name, RecordType::A).unwrap_or_else(|| vec!["no answer".into()]);
+            let hear = || ask(server, &name, type_).unwrap_or_else(|| vec!["no answer".into()]);
             let mut answers = vec![hear()];
             while stopped.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
                 answers.push(hear());

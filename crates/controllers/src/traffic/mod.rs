@@ -92,7 +92,8 @@ impl Traffic<'_> {
         let resolver = Resolver::new(&resolvers, move || changed.notify_one());
         let zone = records::Zone { identity: self.identity, suffix, ttl, name_servers };
         let (drafts, refusals) = (watch::Sender::new(None), watch::Sender::new(Vec::new()));
-        let draft = self.draft(&zone, &resolver, &drafts);
+        let surveyor = routes::Surveyor::new(self.view, &resolver, publisher.is_local());
+        let draft = self.draft(&zone, surveyor, &drafts);
         let publish = async {
             if publisher.is_local() {
                 match self.publish(&mut publisher, ttl, &drafts, &refusals).await {}
@@ -115,7 +116,7 @@ impl Traffic<'_> {
     async fn draft(
         &self,
         zone: &records::Zone<'_>,
-        resolver: &Resolver,
+        mut surveyor: routes::Surveyor<'_>,
         drafts: &watch::Sender<Option<Arc<Draft>>>,
     ) -> Infallible {
         let (view, began) = (self.view, Instant::now());
@@ -123,7 +124,6 @@ impl Traffic<'_> {
             sleep(BURST).await;
         }
         // From here on it follows members' health by what the hub last said, also while the hub is down.
-        let mut surveyor = routes::Surveyor::new(view, resolver);
         let (patient_until, mut awaited) = (Instant::now() + EMPTY_ZONE_PATIENCE, Vec::new());
         loop {
             let started = Instant::now();

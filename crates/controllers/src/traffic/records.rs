@@ -63,7 +63,8 @@ pub(super) fn draft(map: &Map, zone: &Zone<'_>) -> Draft {
         draft: Draft { intent, warnings: Vec::new(), is_guess: map.routes.iter().any(Route::is_loading) },
     };
     let mut routes: Vec<_> = map.routes.iter().map(Served::new).collect();
-    routes.sort_by_key(|served| (served.route.object.created, &served.route.key));
+    routes
+        .sort_by_key(|served| (served.route.object.as_ref().map(|object| object.created), &served.route.key));
     // Standard names come first, so that no host name can take one.
     routes.iter().for_each(|served| drafter.add_standard_names(served));
     routes.iter().for_each(|served| drafter.add_hostnames(served));
@@ -85,7 +86,7 @@ impl<'a> Served<'a> {
         let best = route.best();
         let is_provisional = route.is_loading() || (best.is_none() && has(Standing::Dark));
         // The address of a global load balancer is every member's, so one that is down says nothing of it.
-        let is_shared = route.object.front.as_ref().is_some_and(|front| front.global.is_some());
+        let is_shared = route.front().is_some_and(|front| front.global.is_some());
         let down = route.targets.iter().filter(|target| target.standing == Standing::Down && !is_shared);
         let provisional =
             is_provisional.then(|| down.flat_map(|target| target.addresses.iter().copied()).collect());
@@ -108,7 +109,7 @@ impl<'a> Served<'a> {
     fn global(&self, places: &[Place]) -> Option<Answer> {
         self.addresses(places, |_| true).or_else(|| {
             let (dead, status) =
-                (self.provisional.as_ref()?, serde_json::from_str(&self.route.object.status).ok()?);
+                (self.provisional.as_ref()?, serde_json::from_str(&self.route.object.as_ref()?.status).ok()?);
             Some(Answer::Addresses(
                 Entry::all_in(&status).filter_map(|entry| entry.ip).filter(|ip| !dead.contains(ip)).collect(),
             ))
@@ -159,9 +160,9 @@ impl<'a> Drafter<'a> {
     }
 
     fn add_standard_names(&mut self, served: &Served<'a>) {
-        self.draft.intent.objects.insert(served.id.clone(), !self.has_lost_places);
         let (Route { key, object, .. }, places, suffix) = (served.route, self.places, &self.zone.suffix);
-        if !object.front.as_ref().is_some_and(|front| front.has_standard_names) {
+        self.draft.intent.objects.insert(served.id.clone(), object.is_some() && !self.has_lost_places);
+        if served.route.front().is_some_and(|front| !front.has_standard_names) {
             return;
         }
         let prefix = format!("{}.{}.{}.svc", key.name, key.namespace, self.zone.identity.federation);
@@ -194,7 +195,7 @@ impl<'a> Drafter<'a> {
     }
 
     fn add_hostnames(&mut self, served: &Served<'a>) {
-        let (Some(front), suffix) = (&served.route.object.front, &self.zone.suffix) else { return };
+        let (Some(front), suffix) = (served.route.front(), &self.zone.suffix) else { return };
         // An Ingress may well have hosts that are someone else's to publish.
         let is_ours = |text: &&String| {
             front.has_standard_names || !text.parse::<Name>().is_ok_and(|name| !name.is_within(suffix))
@@ -279,7 +280,7 @@ mod tests {
             needs: vec![],
         };
         Route {
-            object: Arc::new(HubObject::read(&Service, &key, object, "prod").unwrap()),
+            object: Some(Arc::new(HubObject::read(&Service, &key, object, "prod").unwrap())),
             key,
             allowed_hostnames: Some("example, *.shop.example, *.svc.example".into()),
             targets: standings.into_iter().zip(1..).map(target).collect(),
@@ -338,6 +339,14 @@ mod tests {
         assert_eq!(answers([OutOfSight, Down, OutOfSight])[3], "13");
         assert_eq!(answers([Dark, Dark, Down])[3], "9?");
         assert_eq!(answers([Healthy, Loading, Down])[3], "1?");
+    }
+
+    #[test]
+    fn an_orphan_gets_its_standard_names_and_loses_no_other() {
+        let owned = || route("web", 0, "", [Healthy, Down, Healthy]);
+        let intent = draft_of(vec![Route { object: None, ..owned() }]).intent;
+        assert_eq!(intent.names, draft_of(vec![owned()]).intent.names);
+        assert_eq!(intent.objects, [("Service/shop/web".into(), false)].into());
     }
 
     #[test]

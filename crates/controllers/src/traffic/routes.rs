@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use crate::{
     cluster::Outage,
     kinds::{ENDPOINT_SLICE, Ingress, Kind, Service},
-    model::{Copy, Entry, Exposure, HubObject},
+    model::{Copy, Entry, Exposure, Front, HubObject},
     policy::Site,
     view::View,
 };
@@ -58,7 +58,8 @@ pub struct Target {
 #[derive(Debug)]
 pub struct Route {
     pub key: Key,
-    pub object: Arc<HubObject>,
+    /// `None` for an orphan, which has only its standard names.
+    pub object: Option<Arc<HubObject>>,
     /// Its Namespace's annotation.
     pub allowed_hostnames: Option<String>,
     /// In the order of the map's places.
@@ -66,6 +67,10 @@ pub struct Route {
 }
 
 impl Route {
+    pub fn front(&self) -> Option<&Front> {
+        self.object.as_ref()?.front.as_deref()
+    }
+
     /// Whether some member's state is about to be known.
     pub fn is_loading(&self) -> bool {
         self.targets.iter().any(|target| target.standing == Standing::Loading)
@@ -130,17 +135,31 @@ struct Backend<'a> {
 struct Workload {
     key: Key,
     object: Arc<HubObject>,
+    /// It is paused or kept on the hub, so a change of its replicas reaches no member.
+    is_held: bool,
 }
 
 impl Workload {
-    fn share(&self, member: &str) -> u32 {
-        self.object.record().map_or(0, |record| record.share(member, self.object.replicas.unwrap_or(0)))
+    /// Its record, if that tells what its copies are to run. One from a backup is yet to be checked against them.
+    fn plan(&self) -> Option<&Record> {
+        self.object.record().filter(|record| record.mode != Mode::None && !record.restored)
+    }
+
+    /// The replicas that a member is to run. Where nothing is about to change them, they are those that it has.
+    fn share(&self, vantage: &Vantage<'_>) -> u32 {
+        let running = || vantage.copy(&self.key).and_then(|copy| copy.replicas).unwrap_or(0);
+        let Some(record) = self.plan() else { return running() };
+        let is_held = vantage.blind.is_none() && (self.is_held || vantage.site.paused);
+        record
+            .share(vantage.member.name(), if is_held { running() } else { self.object.replicas.unwrap_or(0) })
     }
 }
 
 pub struct Surveyor<'a> {
     view: &'a View,
     resolver: &'a Resolver,
+    /// The zone has no earlier records that could stay for them.
+    serves_orphans: bool,
     /// Until it has, an empty fleet may mean that the hub has lost its Clusters.
     has_seen_members: bool,
     /// When each route last had pods that were on their way out of each member.
@@ -149,8 +168,15 @@ pub struct Surveyor<'a> {
 }
 
 impl<'a> Surveyor<'a> {
-    pub fn new(view: &'a View, resolver: &'a Resolver) -> Self {
-        Self { view, resolver, has_seen_members: false, retiring: HashMap::new(), hosts: HashSet::new() }
+    pub fn new(view: &'a View, resolver: &'a Resolver, serves_orphans: bool) -> Self {
+        Self {
+            view,
+            resolver,
+            serves_orphans,
+            has_seen_members: false,
+            retiring: HashMap::new(),
+            hosts: HashSet::new(),
+        }
     }
 
     pub fn survey(&mut self) -> Map {
@@ -188,7 +214,7 @@ impl<'a> Surveyor<'a> {
                 if object.deleted_at.is_some() && !hub.is_paused(&key) {
                     map.deleted.push(key);
                 } else if object.front.is_some() && self.has_seen_members {
-                    by_namespace.entry(key.namespace.clone()).or_default().push((key, object));
+                    by_namespace.entry(key.namespace.clone()).or_default().push((key, Some(object)));
                 }
             }
             let copies = vantages
@@ -197,9 +223,20 @@ impl<'a> Surveyor<'a> {
                 .flat_map(|store| store.all());
             map.orphans.extend(copies.map(|(key, _)| key).filter(|key| hub.has_forgotten(key)));
         }
+        for key in map.orphans.iter().filter(|key| self.serves_orphans && key.resource == Service.resource())
+        {
+            let mut copies = vantages.iter().filter_map(|vantage| vantage.copy(key));
+            if !map.released.contains(&key.namespace) && copies.any(|copy| !copy.balancer().is_empty()) {
+                by_namespace.entry(key.namespace.clone()).or_default().push((key.clone(), None));
+            }
+        }
         for (namespace, fronts) in by_namespace {
             self.survey_namespace(&namespace, fronts, &vantages, &mut map.routes);
         }
+        // An orphan's names stay as they are unless it is seen to serve.
+        map.routes.retain(|route| {
+            route.object.is_some() || route.best().is_some_and(|best| best < Standing::OutOfSight)
+        });
         self.resolver.retain(|host| self.hosts.contains(host));
         for (index, Vantage { member, .. }) in vantages.iter().enumerate() {
             let is_loading =
@@ -214,13 +251,20 @@ impl<'a> Surveyor<'a> {
     fn survey_namespace(
         &mut self,
         namespace: &str,
-        fronts: Vec<(Key, Arc<HubObject>)>,
+        fronts: Vec<(Key, Option<Arc<HubObject>>)>,
         vantages: &[Vantage<'_>],
         routes: &mut Vec<Route>,
     ) {
         let hub = &self.view.hub;
         let workloads = hub.within(namespace, |kind| kind.is_workload());
-        let workloads: Vec<_> = workloads.into_iter().map(|(key, object)| Workload { key, object }).collect();
+        let parent = hub.object(&Resource::NAMESPACE.key("", namespace));
+        let holds_all = hub.switch().is_paused() || parent.as_ref().is_some_and(|parent| parent.hub_only);
+        let workload = |(key, object): (Key, Arc<HubObject>)| Workload {
+            is_held: holds_all || object.hub_only || hub.is_paused(&key),
+            key,
+            object,
+        };
+        let workloads: Vec<_> = workloads.into_iter().map(workload).collect();
         let mut by_label = HashMap::<_, Vec<_>>::new();
         for workload in &workloads {
             workload
@@ -234,7 +278,9 @@ impl<'a> Surveyor<'a> {
 
         for (key, object) in fronts {
             // An Ingress's backend with no selector, such as an ExternalName, has no endpoints to go by.
-            let backends = object.front.iter().flat_map(|front| &front.backends).filter_map(|name| {
+            let front = object.as_ref().and_then(|object| object.front.as_ref());
+            let own = [key.name.to_string()];
+            let backends = front.map_or(&own[..], |front| &front.backends).iter().filter_map(|name| {
                 let Some(service) = hub.object(&Service.resource().key(namespace, name)) else {
                     return Some(Backend { name, workloads: Vec::new() });
                 };
@@ -248,11 +294,10 @@ impl<'a> Surveyor<'a> {
                 Some(Backend { name, workloads: candidates.iter().copied().filter(is_selected).collect() })
             });
             let backends: Vec<_> = backends.collect();
-            let target =
-                |(vantage, ready)| self.target(&key, object.record(), &backends, vantage, ready, vantages);
+            let record = object.as_ref().and_then(|object| object.record());
+            let target = |(vantage, ready)| self.target(&key, record, &backends, vantage, ready, vantages);
             let targets = vantages.iter().zip(&ready).map(target).collect();
-            let allowed_hostnames =
-                key.parent().and_then(|parent| self.view.hub.object(&parent)?.allowed_hostnames.clone());
+            let allowed_hostnames = parent.as_ref().and_then(|parent| parent.allowed_hostnames.clone());
             routes.push(Route { key, object: object.clone(), allowed_hostnames, targets });
         }
     }
@@ -275,8 +320,7 @@ impl<'a> Surveyor<'a> {
         };
         let is_empty_by_plan = |backend: &Backend<'_>| {
             let has_none = |workload: &&Workload| {
-                workload.object.record().is_some_and(|r| r.mode != Mode::None && r.surplus_in(name) == 0)
-                    && workload.share(name) == 0
+                workload.plan().is_some_and(|plan| plan.surplus_in(name) == 0) && workload.share(vantage) == 0
             };
             !backend.workloads.is_empty() && backend.workloads.iter().all(has_none)
         };
@@ -293,18 +337,20 @@ impl<'a> Surveyor<'a> {
         };
 
         // Pods are worth keeping for their traffic only if it has somewhere else to go in the end.
-        let runs_in = |backend: &Backend<'_>, member: &str| {
-            backend.workloads.iter().any(|workload| workload.share(member) > 0)
+        let runs_in = |backend: &Backend<'_>, vantage: &Vantage<'_>| {
+            backend.workloads.iter().any(|workload| workload.share(vantage) > 0)
         };
         let has_heir = |backend: &Backend<'_>| {
-            let mut others = all.iter().map(|other| other.member.name()).filter(|other| *other != name);
-            others.any(|other| runs_in(backend, other) && record.is_none_or(|record| record.includes(other)))
+            let mut others = all.iter().filter(|other| other.member.name() != name);
+            others.any(|other| {
+                runs_in(backend, other) && record.is_none_or(|record| record.includes(other.member.name()))
+            })
         };
         let is_emptying = |backend: &Backend<'_>| {
             let has_pods = |workload: &&Workload| {
                 vantage.copy(&workload.key).is_some_and(|copy| copy.replicas > Some(0))
             };
-            !runs_in(backend, name) && backend.workloads.iter().any(has_pods)
+            !runs_in(backend, vantage) && backend.workloads.iter().any(has_pods)
         };
         let is_leaving = record.is_some_and(|record| record.leaving.contains(&**name));
         if (is_leaving || backends.iter().any(is_emptying)) && !backends.iter().any(has_heir) {
@@ -313,7 +359,7 @@ impl<'a> Surveyor<'a> {
         if backends.iter().any(is_emptying) {
             self.retiring.insert((key.clone(), name.clone()), Instant::now());
         }
-        let is_retiring = !backends.iter().all(|b| runs_in(b, name))
+        let is_retiring = !backends.iter().all(|b| runs_in(b, vantage))
             && self.retiring.contains_key(&(key.clone(), name.clone()));
         let standing = match () {
             () if !vantage.is_trusted => Standing::OutOfSight,
@@ -324,7 +370,7 @@ impl<'a> Surveyor<'a> {
         let mut needs = vec![key.clone()];
         for backend in backends {
             let staying: Vec<_> =
-                backend.workloads.iter().copied().filter(|workload| workload.share(name) > 0).collect();
+                backend.workloads.iter().copied().filter(|workload| workload.share(vantage) > 0).collect();
             let last = match staying.len() {
                 0 => &backend.workloads[..],
                 1 => &staying[..],

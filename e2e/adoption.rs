@@ -107,6 +107,14 @@ fn adoption_by_annotation_needs_leave_and_never_shrinks() {
     s.hub.kubectl(&format!("annotate {} federate.dev/allow-adoption=true", s.ns()));
     s.await_event("would shrink it from 3 replicas to 1");
     assert!(!s.members[0].is_managed(WEB));
+    await_text(
+        || s.federate(&format!("status {WEB} -n annexed")).unwrap_or_else(|text| text),
+        "would shrink it from 3 replicas to 1",
+    );
+    let plan = |web: &Value| s.federate_with("plan -n annexed -f -", &web.to_string()).unwrap();
+    assert!(plan(&web).contains("would shrink it from 3 replicas to 1"), "{}", plan(&web));
+    web["spec"]["replicas"] = 9.into();
+    assert!(plan(&web).contains("member-1  change"), "{}", plan(&web));
 
     s.set_default_placement("duplicated");
     s.await_copies(WEB);

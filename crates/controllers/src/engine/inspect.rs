@@ -8,8 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::Value;
 
 use crate::{
+    adoption::take_over,
     kinds::{Autoscaler, ENDPOINT_SLICE, Kind, Need, Pod},
-    model::{Exposure, Manifest, items, time},
+    model::{Exposure, Manifest, count, items, time},
     plan::{Problem, Scaler},
 };
 
@@ -20,6 +21,25 @@ pub fn pod_selector(workload: &Value) -> Option<String> {
     let selector = if is_plain { serde_json::json!({"matchLabels": written}) } else { written.clone() };
     let selector: LabelSelector = serde_json::from_value(selector).ok()?;
     Some(kube::core::Selector::try_from(selector).ok()?.to_string()).filter(|labels| !labels.is_empty())
+}
+
+/// The replicas to set when a foreign object is adopted, or why it must not be. Its own autoscaler keeps its say.
+pub async fn adoption(
+    client: &Client,
+    key: &Key,
+    live: &Value,
+    replicas: Option<u32>,
+    federation: &str,
+) -> Result<Result<Option<u32>, Problem>, Error> {
+    let is_scaled = replicas.is_some() && scaler(client, key).await? != Scaler::Nothing;
+    let replicas = replicas.filter(|_| !is_scaled);
+    let shrinks = count(&live["spec"]["replicas"]).zip(replicas).filter(|(running, wanted)| wanted < running);
+    let shrinks = shrinks.map(|(running, wanted)| {
+        format!(
+            "that would shrink it from {running} replicas to {wanted}; place as many in this member, or use `federate adopt`"
+        )
+    });
+    Ok(take_over::obstacle(live, federation).or(shrinks).map(Problem::not_adopted).map_or(Ok(replicas), Err))
 }
 
 /// Counts a workload's pods that the scheduler has given up on. Only its pending pods are listed.

@@ -12,8 +12,8 @@ use crate::{
     adoption::take_over,
     kinds::{Kind, namespace},
     metrics::Metrics,
-    model::{Copy, Manifest, count, is_ours, items},
-    plan::{Action, Attempt, Inspection, Notice, Outcome, Problem, Scaler},
+    model::{Copy, Manifest, is_ours, items},
+    plan::{Action, Attempt, Inspection, Notice, Outcome, Problem},
     view::View,
 };
 
@@ -176,17 +176,11 @@ impl Job<'_> {
 
     async fn adopt(&self, manifest: &Manifest, replicas: Option<u32>) -> Result<Outcome, Error> {
         let Some(live) = self.client.get(self.key).await? else { return Ok(Outcome::Overtaken) };
-        let is_scaled =
-            replicas.is_some() && inspect::scaler(self.client, self.key).await? != Scaler::Nothing;
-        let replicas = replicas.filter(|_| !is_scaled);
-        let shrinks =
-            count(&live["spec"]["replicas"]).zip(replicas).filter(|(running, wanted)| wanted < running);
-        let shrinks = shrinks.map(|(running, wanted)| {
-            format!("that would shrink it from {running} replicas to {wanted}; give it as many, or use `federate adopt`")
-        });
-        if let Some(why) = take_over::obstacle(&live, &self.writer.federation).or(shrinks) {
-            return Ok(Outcome::Failed(Problem::not_adopted(why)));
-        }
+        let replicas =
+            match inspect::adoption(self.client, self.key, &live, replicas, &self.writer.federation).await? {
+                Ok(replicas) => replicas,
+                Err(problem) => return Ok(Outcome::Failed(problem)),
+            };
         let mut object = manifest.render(self.key, replicas);
         self.kind.retain(&mut object, &live);
         match take_over::take_fields(self.client, self.key, &mut object, &live).await {

@@ -5,7 +5,8 @@ use federate_informer::{Key, Observed};
 
 use super::Survey;
 use crate::{
-    model::HubObject,
+    engine::inspect,
+    model::{HubObject, count},
     plan::{self, Action, MemberView, Problem, Snapshot},
     policy::Decision,
 };
@@ -101,8 +102,8 @@ impl Survey {
                 plan.blocked.iter().find(|(name, _)| *name == member.name).map(|(_, problem)| problem);
             let mut effect =
                 effect(&snapshot, record, member, plan.actions.get(index).unwrap_or(&Action::Hold), problem);
-            if matches!(effect, Effect::Create { .. }) && self.is_taken(member, key).await {
-                effect = Effect::Skip { why: format!("it {}", Problem::conflict(key.is_namespace()).detail) };
+            if let Effect::Create { replicas } = effect {
+                effect = self.effect_if_taken(&snapshot, member, replicas).await.unwrap_or(effect);
             }
             preview.effects.push((member.name.to_string(), effect));
         }
@@ -127,12 +128,23 @@ impl Survey {
     }
 
     /// The caches hold only our copies, so a foreign object takes a read.
-    async fn is_taken(&self, member: &MemberView, key: &Key) -> bool {
-        let handle = self.view.fleet.member(&member.name);
-        let Some(client) = handle.as_ref().and_then(|handle| handle.client_for(key)) else {
-            return false;
+    async fn effect_if_taken(
+        &self,
+        snapshot: &Snapshot,
+        member: &MemberView,
+        replicas: Option<u32>,
+    ) -> Option<Effect> {
+        let (key, handle) = (&snapshot.key, self.view.fleet.member(&member.name)?);
+        let client = handle.client_for(key)?;
+        let live = client.get(key).await.ok()??;
+        let adoption = match snapshot.adopts() {
+            true => inspect::adoption(client, key, &live, replicas, &self.federation).await.ok()?,
+            false => Err(Problem::conflict(key.is_namespace())),
         };
-        matches!(client.get(key).await, Ok(Some(_)))
+        Some(match adoption {
+            Ok(to) => Effect::Change { from: count(&live["spec"]["replicas"]), to },
+            Err(problem) => Effect::Skip { why: format!("it {}", problem.detail) },
+        })
     }
 }
 

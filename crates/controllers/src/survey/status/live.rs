@@ -229,8 +229,8 @@ async fn rehearse(
     action: &Action,
     federation: &str,
 ) -> Result<Outcome, Error> {
-    let (manifest, replicas) = match action {
-        Action::Apply { manifest, replicas, .. } => (manifest, *replicas),
+    let (manifest, replicas, adopts) = match action {
+        Action::Apply { manifest, replicas, adopts, .. } => (manifest, *replicas, *adopts),
         Action::FindScaler { replicas, .. } => {
             return Ok(Outcome::Scaled { by: inspect::scaler(client, key).await?, to: *replicas });
         }
@@ -238,7 +238,11 @@ async fn rehearse(
     };
     let live = client.get(key).await?.unwrap_or_default();
     if !live.is_null() && !is_ours(&live, federation) {
-        return Ok(Outcome::Failed(Problem::conflict(key.is_namespace())));
+        let problem = match adopts {
+            true => inspect::adoption(client, key, &live, replicas, federation).await?.err(),
+            false => Some(Problem::conflict(key.is_namespace())),
+        };
+        return Ok(problem.map_or(Outcome::Overtaken, Outcome::Failed));
     }
     let mut object = manifest.render(key, replicas);
     if let Some(problem) = inspect::fit(client, kind, key, &mut object, &live).await? {

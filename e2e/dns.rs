@@ -53,15 +53,16 @@ pub fn second_balancer(name: &str) -> Value {
     service
 }
 
+/// A member's address for an object, once it has one.
+pub fn address(member: &Cluster, object: &str) -> String {
+    let read = || member.field(object, "/status/loadBalancer/ingress/0/ip").as_str().map(str::to_owned);
+    await_eq(|| read().is_some(), true);
+    read().unwrap()
+}
+
 /// Each member's address for an object.
 pub fn addresses(s: &Scenario<'_>, object: &str) -> Vec<String> {
-    let read = |member: &Cluster| {
-        let address =
-            || member.field(object, "/status/loadBalancer/ingress/0/ip").as_str().map(str::to_owned);
-        await_eq(|| address().is_some(), true);
-        address().unwrap()
-    };
-    s.members.iter().map(read).collect()
+    s.members.iter().map(|member| address(member, object)).collect()
 }
 
 pub fn balanced(name: &str) -> Value {

@@ -32,6 +32,7 @@ fn names_follow_health() {
     the_fallback_chain(&Scenario::new(&sandbox, "chain"), sandbox.dns_address(), lookup);
     start::the_first_answers_are_whole(&sandbox, &cloud, &flags);
     a_host_name_balancer_is_resolved(&sandbox, cloud);
+    a_paused_members_pods_keep_their_address(&sandbox);
     addresses_go_before_the_last_pod(&sandbox);
     being_cut_off_empties_no_name(&sandbox, &flags);
     a_global_ingress_chooses_again_only_when_it_must(&sandbox);
@@ -136,6 +137,20 @@ fn a_host_name_balancer_is_resolved(sandbox: &TestSandbox, cloud: Cloud) {
     await_answer(&s, &global, &["192.0.2.51", "203.0.113.50"]);
     s.hub.await_field(WEB, "/status/loadBalancer/ingress/0/hostname", cloud::HOST);
     s.assert_settled();
+}
+
+fn a_paused_members_pods_keep_their_address(sandbox: &TestSandbox) {
+    let s = Scenario::new(sandbox, "paused-member");
+    s.hub.apply(&list([balanced("web"), deployment("web", 3)]));
+    let (all, global) = (addresses(&s, WEB), name(&s, "web", ""));
+    await_answer(&s, &global, &all);
+    s.federate("pause member-3").unwrap();
+    s.hub.kubectl("scale deployment web --replicas=0");
+    await_eq(|| s.split("deployments/web"), [0, 0, 1]);
+    await_answer(&s, &global, &all[2..]);
+    s.federate("resume member-3").unwrap();
+    await_eq(|| s.split("deployments/web"), [0; 3]);
+    await_answer(&s, &global, &NO_NAME);
 }
 
 fn addresses_go_before_the_last_pod(sandbox: &TestSandbox) {

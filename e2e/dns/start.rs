@@ -25,6 +25,7 @@ const ENDPOINTS: &str = "/endpointslices";
 pub fn the_first_answers_are_whole(sandbox: &TestSandbox, cloud: &Cloud, usual_flags: &[&str]) {
     let s = Scenario::new(sandbox, "first-answers");
     cloud.point(&ALL[..1]);
+    an_orphans_host_name_is_waited_for(sandbox, usual_flags);
     s.hub.apply(&list([cloud::service("web"), deployment("web", 3)]));
     s.await_copies(WEB);
     let entries = [json!({"hostname": cloud::HOST}), json!({"ip": ALL[1]}), json!({"ip": ALL[2]})];
@@ -56,6 +57,26 @@ pub fn the_first_answers_are_whole(sandbox: &TestSandbox, cloud: &Cloud, usual_f
     hub.patch("clusters/member-3", &json!({"spec": spec}));
     restart_controller(sandbox, usual_flags);
     s.assert_settled();
+}
+
+fn an_orphans_host_name_is_waited_for(sandbox: &TestSandbox, flags: &[&str]) {
+    let s = Scenario::new(sandbox, "first-orphan");
+    s.hub.apply(&deployment("web", 3));
+    s.await_rollout("deployments/web");
+    let mut orphan = cloud::service("web");
+    orphan["metadata"]["labels"] = s.members[0].field("deployments/web", "/metadata/labels");
+    let as_ours = "apply --server-side --field-manager=federate -f -";
+    s.members[0].try_kubectl_with(as_ours, &orphan.to_string()).unwrap();
+    cloud::report(&s.members[0], json!({"hostname": cloud::HOST}));
+    let global = name(&s, "web", "");
+    await_answer(&s, &global, &ALL[..1]);
+
+    // A pause would keep a first answer that came too early.
+    s.federate("pause").unwrap();
+    restart_controller(sandbox, flags);
+    await_answer(&s, &global, &ALL[..1]);
+    s.federate("resume").unwrap();
+    s.members[0].kubectl("delete service web");
 }
 
 fn a_slow_member_is_waited_for(sandbox: &TestSandbox, proxy: &Proxy, flags: &[&str]) {

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use super::{Before, RUNNING, Running, WEB, originals, state, to};
+use super::{Before, RUNNING, Running, WEB, originals, state, to, view};
 use crate::{
-    dns::{self, await_answer, second_balancer},
+    dns::{self, await_answer, balanced, second_balancer},
     faults::await_reason,
     support::{
         Scenario, await_eq, await_text,
-        objects::{IMAGE, config_map, list, placement},
+        objects::{IMAGE, config_map, deployment, list, on, placement},
         sandbox::TestSandbox,
         witness::{Listener, identities},
     },
@@ -28,6 +28,8 @@ pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenari
     old.await_rollout(WEB);
     assert_eq!(old.record(WEB)["split"], json!({"member-1": 3}));
     let backed_up = originals(old);
+    let changing = view(old.sandbox, fleet, "changing");
+    install_what_will_change(&changing);
     assert!(
         old.federate(&format!("move --to-directory {}", directory.display()))
             .unwrap()
@@ -39,6 +41,7 @@ pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenari
     split([1, 2], true);
     await_eq(|| old.split(WEB), [1, 2]);
     old.await_copies("configmaps/newer");
+    change(&changing);
     let before = Before::note(old);
 
     new.federate("resume").unwrap();
@@ -55,7 +58,7 @@ pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenari
     await_answer(new, &dns::name(new, "newer", ""), &dns::addresses(new, "services/newer"));
     assert_eq!(dns::lookup(new.sandbox.dns_address(), &before.name).unwrap(), before.addresses);
     let newcomer = Listener::start(new.sandbox.dns_address(), &before.name);
-    new.federate("resume").unwrap();
+    resume_with_no_name_emptied(&view(new.sandbox, fleet, "changing"));
     assert_eq!(originals(new), backed_up);
     await_text(|| new.federate("prune --dry-run").unwrap(), "member-2  ConfigMap shop/newer");
     for member in ["member-1", "member-2"] {
@@ -68,6 +71,46 @@ pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenari
     assert_eq!(newcomer.answers(), std::slice::from_ref(&before.addresses));
     before.assert_unnoticed(new, "app:5");
     assert_eq!((new.split(WEB), new.presence("configmaps/newer")), (vec![1, 2], vec![true; 2]));
+}
+
+fn place_moved(s: &Scenario<'_>, member: u8) {
+    let mut spec = on(&[member]);
+    spec["resources"] = json!([{"name": "moved"}]);
+    s.set_policy(&placement("moved", spec));
+}
+
+fn install_what_will_change(s: &Scenario<'_>) {
+    s.create_namespace(&json!({}));
+    place_moved(s, 1);
+    s.hub.apply(&list([balanced("moved"), deployment("moved", 1), balanced("idle"), deployment("idle", 0)]));
+    s.await_copies("deployments/idle");
+    await_answer(s, &dns::name(s, "moved", ""), &[dns::address(&s.members[0], "services/moved")]);
+}
+
+fn change(s: &Scenario<'_>) {
+    place_moved(s, 2);
+    s.hub.kubectl("scale deployment idle --replicas=2");
+    ["deployments/moved", "services/moved"].iter().for_each(|object| s.members[0].await_gone(object));
+    await_answer(s, &dns::name(s, "idle", ""), &dns::addresses(s, "services/idle"));
+}
+
+/// What runs is answered while the hub is paused, wherever the backup would have it. After that, a copy that the
+/// backup has no place for serves until another does.
+fn resume_with_no_name_emptied(s: &Scenario<'_>) {
+    let (server, moved) = (s.sandbox.dns_address(), dns::name(s, "moved", ""));
+    let orphan = vec![dns::address(&s.members[1], "services/moved")];
+    assert_eq!(dns::lookup(server, &moved).unwrap(), orphan);
+    assert_eq!(dns::lookup(server, &dns::name(s, "idle", "")).unwrap(), dns::addresses(s, "services/idle"));
+
+    let listener = Listener::start(server, &moved);
+    // This draws out the moment in which the Service is back in its place and its pods are not.
+    s.hub.kubectl("annotate deployment moved federate.dev/paused=true");
+    s.federate("resume").unwrap();
+    let placed = vec![dns::address(&s.members[0], "services/moved")];
+    await_answer(s, &dns::name(s, "idle", ""), &["NXDOMAIN"]);
+    s.hub.kubectl("annotate deployment moved federate.dev/paused-");
+    await_answer(s, &moved, &placed);
+    assert_eq!(listener.answers(), [orphan, placed]);
 }
 
 pub fn releasing_everything_leaves_no_mark(s: &Scenario<'_>) {

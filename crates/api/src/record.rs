@@ -72,7 +72,7 @@ pub struct Record {
     /// A divided workload's replicas by member. A member that is not listed runs none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub split: Counts,
-    /// It comes from a backup, so what the copies run counts for more than `split`.
+    /// It comes from a backup, so what the copies run counts for more than `split` and, in DNS, `members`.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub restored: bool,
     /// Replicas that have moved, and keep running in these members until their replacements are ready.

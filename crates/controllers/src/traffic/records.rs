@@ -60,7 +60,7 @@ pub(super) fn draft(map: &Map, zone: &Zone<'_>) -> Draft {
         places: &map.places,
         has_lost_places: map.has_lost_places,
         claims: BTreeMap::new(),
-        draft: Draft { intent, warnings: Vec::new(), is_guess: map.routes.iter().any(Route::is_loading) },
+        draft: Draft { intent, warnings: Vec::new(), is_guess: map.is_guess },
     };
     let mut routes: Vec<_> = map.routes.iter().map(Served::new).collect();
     routes

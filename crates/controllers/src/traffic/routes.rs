@@ -33,7 +33,7 @@ pub enum Standing {
     Healthy,
     /// It has only some of an Ingress's backends.
     Partial,
-    /// It serves, but is drained or about to lose its pods.
+    /// It serves, but is drained, about to lose its pods, or no longer in the placement.
     Retiring,
     /// It is offline, and served when last seen.
     OutOfSight,
@@ -107,7 +107,9 @@ pub struct Map {
     pub is_complete: bool,
     /// Some member that can be seen has lost its Cluster, and with it its region and zones.
     pub has_lost_places: bool,
-    /// Members for which some route is loading, and whose probes have not failed.
+    /// Some member's state is about to be known.
+    pub is_guess: bool,
+    /// Those of such members whose probes have not failed.
     pub awaited: Vec<Arc<str>>,
 }
 
@@ -140,19 +142,23 @@ struct Workload {
 }
 
 impl Workload {
-    /// Its record, if that tells what its copies are to run. One from a backup is yet to be checked against them.
+    /// Its record, if that tells what its copies are to run.
     fn plan(&self) -> Option<&Record> {
-        self.object.record().filter(|record| record.mode != Mode::None && !record.restored)
+        current_record(&self.object).filter(|record| record.mode != Mode::None)
     }
 
-    /// The replicas that a member is to run. Where nothing is about to change them, they are those that it has.
+    /// The replicas that a member is to run, which include those that nothing is about to remove.
     fn share(&self, vantage: &Vantage<'_>) -> u32 {
         let running = || vantage.copy(&self.key).and_then(|copy| copy.replicas).unwrap_or(0);
         let Some(record) = self.plan() else { return running() };
-        let is_held = vantage.blind.is_none() && (self.is_held || vantage.site.paused);
-        record
-            .share(vantage.member.name(), if is_held { running() } else { self.object.replicas.unwrap_or(0) })
+        let planned = record.share(vantage.member.name(), self.object.replicas.unwrap_or(0));
+        if self.is_held || vantage.site.paused { planned.max(running()) } else { planned }
     }
+}
+
+/// A record from a backup says nothing of where copies are, until it has been checked against them.
+fn current_record(object: &HubObject) -> Option<&Record> {
+    object.record().filter(|record| !record.restored)
 }
 
 pub struct Surveyor<'a> {
@@ -233,18 +239,20 @@ impl<'a> Surveyor<'a> {
         for (namespace, fronts) in by_namespace {
             self.survey_namespace(&namespace, fronts, &vantages, &mut map.routes);
         }
-        // An orphan's names stay as they are unless it is seen to serve.
-        map.routes.retain(|route| {
-            route.object.is_some() || route.best().is_some_and(|best| best < Standing::OutOfSight)
-        });
         self.resolver.retain(|host| self.hosts.contains(host));
-        for (index, Vantage { member, .. }) in vantages.iter().enumerate() {
-            let is_loading =
-                map.routes.iter().any(|route| route.targets[index].standing == Standing::Loading);
+        for (index, Vantage { member, blind, .. }) in vantages.iter().enumerate() {
+            // An unread member may have orphans, which no route tells of yet.
+            let is_loading = *blind == Some(Standing::Loading)
+                || map.routes.iter().any(|route| route.targets[index].standing == Standing::Loading);
+            map.is_guess |= is_loading;
             if is_loading && member.with_health(|health| health.fault.is_none()) {
                 map.awaited.push(member.name().clone());
             }
         }
+        // An orphan's names stay as they are unless it is seen to serve.
+        map.routes.retain(|route| {
+            route.object.is_some() || route.best().is_some_and(|best| best < Standing::OutOfSight)
+        });
         map
     }
 
@@ -294,7 +302,7 @@ impl<'a> Surveyor<'a> {
                 Some(Backend { name, workloads: candidates.iter().copied().filter(is_selected).collect() })
             });
             let backends: Vec<_> = backends.collect();
-            let record = object.as_ref().and_then(|object| object.record());
+            let record = object.as_deref().and_then(current_record);
             let target = |(vantage, ready)| self.target(&key, record, &backends, vantage, ready, vantages);
             let targets = vantages.iter().zip(&ready).map(target).collect();
             let allowed_hostnames = parent.as_ref().and_then(|parent| parent.allowed_hostnames.clone());
@@ -325,8 +333,12 @@ impl<'a> Surveyor<'a> {
             !backend.workloads.is_empty() && backend.workloads.iter().all(has_none)
         };
         let served = backends.iter().filter(|backend| ready.contains(backend.name)).count();
+        // A copy outside the placement is an orphan, as after a restore. It counts only while it is seen to serve.
+        let is_unplaced = record.is_some_and(|record| !record.concerns(name));
         let addresses = match (vantage.blind, &resolved) {
-            _ if record.is_some_and(|record| !record.concerns(name)) => return idle(Standing::Down),
+            _ if is_unplaced && (vantage.blind.is_some() || !vantage.is_trusted) => {
+                return idle(Standing::Down);
+            }
             (Some(_), _) if !backends.is_empty() && backends.iter().all(is_empty_by_plan) => {
                 return idle(Standing::Down);
             }
@@ -363,7 +375,9 @@ impl<'a> Surveyor<'a> {
             && self.retiring.contains_key(&(key.clone(), name.clone()));
         let standing = match () {
             () if !vantage.is_trusted => Standing::OutOfSight,
-            () if is_leaving || is_retiring || vantage.site.drain.is_some() => Standing::Retiring,
+            () if is_leaving || is_unplaced || is_retiring || vantage.site.drain.is_some() => {
+                Standing::Retiring
+            }
             () if served < backends.len() => Standing::Partial,
             () => Standing::Healthy,
         };

@@ -323,7 +323,7 @@ pub async fn restore(
     progress: Progress<'_>,
 ) -> Result<(), Error> {
     let backup::Backup { id, mut inventory, was_paused } = backup::read(directory)?;
-    inventory.items.iter_mut().for_each(|item| portable::distrust_record(&mut item.object));
+    inventory.items.iter_mut().for_each(portable::distrust_record);
 
     describe(&inventory, options.dry_run, progress)?;
     let target = Target { accepts_changes: options.accept_changes, ..Target::open(hub, progress).await? };

@@ -12,7 +12,7 @@ use super::{access, freeze, inventory::Item};
 use crate::{
     hub::{CRD, TOMBSTONE},
     install::contains,
-    kinds::{self, Discovered},
+    kinds::{self, Discovered, Ingress, Kind, Service},
     model::{Manifest, items, remove, remove_at, text},
 };
 
@@ -162,11 +162,18 @@ pub fn is_trimmed(item: &Item, other: &Item) -> bool {
     }
 }
 
-/// Takes out of a backup's record what may have been overtaken since: its split yields to the copies, and it
-/// removes none of them.
-pub fn distrust_record(object: &mut Value) {
-    edit_record(object, |record| {
-        record.restored = record.mode == Mode::Divided && !record.split.is_empty();
+/// Takes out of a backup's record what may have been overtaken since: its split and its say in DNS yield to the
+/// copies, and it removes none of them.
+pub fn distrust_record(item: &mut Item) {
+    let resource = item.key.resource;
+    let bears_traffic = [Service.resource(), Ingress.resource()].contains(&resource)
+        || kinds::special(resource.group, resource.kind).is_some_and(|kind| kind.is_workload());
+    edit_record(&mut item.object, |record| {
+        record.restored = match record.mode {
+            Mode::Divided => bears_traffic || !record.split.is_empty(),
+            Mode::Duplicated => bears_traffic && record.members.is_some(),
+            Mode::None => false,
+        };
         record.leaving.clear();
         record.inherited.clear();
         record.surplus.clear();
@@ -181,7 +188,7 @@ mod tests {
     use super::*;
     use crate::{
         install::guards::POLICY,
-        kinds::{ClusterRole, Job, Kind},
+        kinds::{ClusterRole, Job},
         transfer::inventory::Deletion,
     };
 

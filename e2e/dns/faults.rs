@@ -14,7 +14,7 @@ use super::{
 use crate::support::{
     Scenario, await_eq, await_text, block_on,
     lookup::{ask, sorted},
-    objects::{deployment, list, on, placement},
+    objects::{config_map, deployment, list, on, placement},
     sandbox::TestSandbox,
 };
 
@@ -33,6 +33,7 @@ fn names_follow_health() {
     start::the_first_answers_are_whole(&sandbox, &cloud, &flags);
     a_host_name_balancer_is_resolved(&sandbox, cloud);
     a_paused_members_pods_keep_their_address(&sandbox);
+    workloads_that_leave_together_wait_for_dns(&sandbox);
     addresses_go_before_the_last_pod(&sandbox);
     being_cut_off_empties_no_name(&sandbox, &flags);
     a_global_ingress_chooses_again_only_when_it_must(&sandbox);
@@ -151,6 +152,33 @@ fn a_paused_members_pods_keep_their_address(sandbox: &TestSandbox) {
     s.federate("resume member-3").unwrap();
     await_eq(|| s.split("deployments/web"), [0; 3]);
     await_answer(&s, &global, &NO_NAME);
+}
+
+fn workloads_that_leave_together_wait_for_dns(sandbox: &TestSandbox) {
+    let (s, both) = (Scenario::new(sandbox, "together"), ["deployments/web", "deployments/canary"]);
+    let mut canary = deployment("web", 3);
+    canary["metadata"]["name"] = "canary".into();
+    s.hub.apply(&list([balanced("web"), deployment("web", 3), canary]));
+    both.iter().for_each(|workload| s.await_rollout(workload));
+    let (all, global) = (addresses(&s, WEB), name(&s, "web", ""));
+    await_answer(&s, &global, &all);
+
+    // The pause keeps the address in the zone for as long as it takes to look.
+    s.federate("pause member-3").unwrap();
+    let mut narrow = on(&[1]);
+    narrow["resources"] = json!([{"kind": "Deployment"}]);
+    s.hub.apply(&placement("narrow", narrow));
+    both.iter().for_each(|workload| s.members[1].await_gone(workload));
+    s.hub.apply(&config_map("later", "1"));
+    s.members[0].await_field("configmaps/later", "/data/key", "1");
+    for workload in both {
+        assert_eq!(s.record(workload)["surplus"], json!({"member-3": 1}));
+    }
+    s.federate("resume member-3").unwrap();
+    both.iter().for_each(|workload| s.members[2].await_gone(workload));
+    assert_eq!(lookup(sandbox.dns_address(), &global).unwrap(), all[..1]);
+    // They would hold up a later drain.
+    s.hub.kubectl("delete deployments --all");
 }
 
 fn addresses_go_before_the_last_pod(sandbox: &TestSandbox) {

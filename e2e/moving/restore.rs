@@ -1,6 +1,6 @@
 //! Backup, restore, and the way out.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Before, RUNNING, Running, WEB, originals, state, to, view};
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     faults::await_reason,
     support::{
         Scenario, await_eq, await_text,
-        objects::{IMAGE, config_map, deployment, list, on, placement},
+        objects::{IMAGE, config_map, deployment, list, on, placement, volume_claim},
         sandbox::TestSandbox,
         witness::{Listener, identities},
     },
@@ -73,22 +73,35 @@ pub fn a_backup_replaces_a_hub_that_still_runs(old: &Scenario<'_>, new: &Scenari
     assert_eq!((new.split(WEB), new.presence("configmaps/newer")), (vec![1, 2], vec![true; 2]));
 }
 
-fn place_moved(s: &Scenario<'_>, member: u8) {
+const CLAIM: &str = "persistentvolumeclaims/data";
+
+fn pin(name: &str, member: u8) -> Value {
     let mut spec = on(&[member]);
-    spec["resources"] = json!([{"name": "moved"}]);
-    s.set_policy(&placement("moved", spec));
+    spec["resources"] = json!([{"name": name}]);
+    placement(name, spec)
 }
 
 fn install_what_will_change(s: &Scenario<'_>) {
     s.create_namespace(&json!({}));
-    place_moved(s, 1);
+    s.set_policy(&pin("moved", 1));
     s.hub.apply(&list([balanced("moved"), deployment("moved", 1), balanced("idle"), deployment("idle", 0)]));
+    s.set_policy(&pin("data", 1));
+    s.hub.apply(&volume_claim("data"));
+    s.members[0].await_field(CLAIM, "/metadata/name", "data");
     s.await_copies("deployments/idle");
     await_answer(s, &dns::name(s, "moved", ""), &[dns::address(&s.members[0], "services/moved")]);
 }
 
+/// The brake holds this.
+fn move_claim(s: &Scenario<'_>) {
+    s.hub.apply(&pin("data", 2));
+    await_text(|| s.federate("approve placement/data -n changing").unwrap_or_else(|text| text), "approved:");
+}
+
 fn change(s: &Scenario<'_>) {
-    place_moved(s, 2);
+    s.set_policy(&pin("moved", 2));
+    move_claim(s);
+    s.members[0].await_gone(CLAIM);
     s.hub.kubectl("scale deployment idle --replicas=2");
     ["deployments/moved", "services/moved"].iter().for_each(|object| s.members[0].await_gone(object));
     await_answer(s, &dns::name(s, "idle", ""), &dns::addresses(s, "services/idle"));
@@ -102,6 +115,8 @@ fn resume_with_no_name_emptied(s: &Scenario<'_>) {
     assert_eq!(dns::lookup(server, &moved).unwrap(), orphan);
     assert_eq!(dns::lookup(server, &dns::name(s, "idle", "")).unwrap(), dns::addresses(s, "services/idle"));
 
+    let claim = s.members[1].field(CLAIM, "/metadata/uid");
+    move_claim(s);
     let listener = Listener::start(server, &moved);
     // This draws out the moment in which the Service is back in its place and its pods are not.
     s.hub.kubectl("annotate deployment moved federate.dev/paused=true");
@@ -111,6 +126,9 @@ fn resume_with_no_name_emptied(s: &Scenario<'_>) {
     s.hub.kubectl("annotate deployment moved federate.dev/paused-");
     await_answer(s, &moved, &placed);
     assert_eq!(listener.answers(), [orphan, placed]);
+    assert_eq!(s.record(CLAIM)["members"], json!(["member-2"]));
+    assert!(!s.members[0].has(CLAIM) && claim.is_string());
+    assert_eq!(s.members[1].field(CLAIM, "/metadata/uid"), claim);
 }
 
 pub fn releasing_everything_leaves_no_mark(s: &Scenario<'_>) {

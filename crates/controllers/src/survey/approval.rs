@@ -72,10 +72,11 @@ impl Survey {
         self.scope(object.record()?.policy.as_ref()?, &key.namespace).ok().map(|scope| scope.0)
     }
 
-    /// Approves exactly this change: if it has grown since, it stays held.
+    /// Approves exactly this change: if it has grown since, it stays held. A pause does not stop this, since it is
+    /// the user's write and takes effect only afterwards.
     pub async fn approve(&self, held: &Held) -> Result<(), CommandError> {
         let patch = json!({"metadata": {"annotations": {APPROVED: held.removed}}});
-        match self.view.hub.client.call(&held.key, Verb::Merge(&patch)).await {
+        match self.view.hub.ungated.call(&held.key, Verb::Merge(&patch)).await {
             Err(error) if error.code() != Some(404) => Err(CommandError::Hub(error)),
             _ => Ok(()),
         }

@@ -336,6 +336,8 @@ mod tests {
     fn only_a_lack_of_endpoints_empties_a_name() {
         assert_eq!(answers([Partial, Retiring, Partial])[3], "13");
         assert_eq!(answers([Down, Retiring, OutOfSight])[3], "2");
+        assert_eq!(answers([Unplaced, Retiring, Unplaced])[3], "2");
+        assert_eq!(answers([Unplaced, Down, OutOfSight])[3], "1");
         assert_eq!(answers([OutOfSight, Down, OutOfSight])[3], "13");
         assert_eq!(answers([Dark, Dark, Down])[3], "9?");
         assert_eq!(answers([Healthy, Loading, Down])[3], "1?");

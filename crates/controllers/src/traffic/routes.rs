@@ -26,15 +26,17 @@ use crate::{
 /// After a member's last pod has been told to go, its endpoint may still show as ready for this long.
 const AFTERGLOW: Duration = Duration::from_secs(10);
 
-/// How fit a member is to serve, best first. Only the best of the first four that any member has are used,
+/// How fit a member is to serve, best first. Only the best of the first five that any member has are used,
 /// so that nothing but a lack of endpoints empties a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     Healthy,
     /// It has only some of an Ingress's backends.
     Partial,
-    /// It serves, but is drained, about to lose its pods, or no longer in the placement.
+    /// It serves, but is drained or about to lose its pods.
     Retiring,
+    /// It serves from a copy that the placement does not account for, and that gets no updates.
+    Unplaced,
     /// It is offline, and served when last seen.
     OutOfSight,
     /// Its state is about to be known.
@@ -50,7 +52,7 @@ pub enum Standing {
 pub struct Target {
     pub standing: Standing,
     pub addresses: BTreeSet<IpAddr>,
-    /// The objects that traffic to it cannot do without: the route's own, and each backend's only workload.
+    /// The objects that traffic to it cannot do without: the route's own, and its backends' workloads.
     pub needs: Vec<Key>,
 }
 
@@ -375,22 +377,18 @@ impl<'a> Surveyor<'a> {
             && self.retiring.contains_key(&(key.clone(), name.clone()));
         let standing = match () {
             () if !vantage.is_trusted => Standing::OutOfSight,
-            () if is_leaving || is_unplaced || is_retiring || vantage.site.drain.is_some() => {
-                Standing::Retiring
-            }
+            () if is_unplaced => Standing::Unplaced,
+            () if is_leaving || is_retiring || vantage.site.drain.is_some() => Standing::Retiring,
             () if served < backends.len() => Standing::Partial,
             () => Standing::Healthy,
         };
         let mut needs = vec![key.clone()];
         for backend in backends {
-            let staying: Vec<_> =
-                backend.workloads.iter().copied().filter(|workload| workload.share(vantage) > 0).collect();
-            let last = match staying.len() {
-                0 => &backend.workloads[..],
-                1 => &staying[..],
-                _ => &[],
-            };
-            needs.extend(last.iter().map(|workload| workload.key.clone()));
+            // Those that stay may all be told to go before the next pass. One that goes alone is not missed.
+            let is_any_staying = runs_in(backend, vantage);
+            let needed =
+                backend.workloads.iter().filter(|workload| !is_any_staying || workload.share(vantage) > 0);
+            needs.extend(needed.map(|workload| workload.key.clone()));
         }
         Target { standing, addresses, needs }
     }

@@ -11,7 +11,7 @@ use crate::{
     faults::{fetch, restart_controller, system},
     support::{
         Scenario, await_eq, block_on,
-        objects::{deployment, list},
+        objects::{deployment, list, service},
         proxy::{Fault, Proxy},
         sandbox::TestSandbox,
         witness::Listener,
@@ -61,7 +61,8 @@ pub fn the_first_answers_are_whole(sandbox: &TestSandbox, cloud: &Cloud, usual_f
 
 fn an_orphans_host_name_is_waited_for(sandbox: &TestSandbox, flags: &[&str]) {
     let s = Scenario::new(sandbox, "first-orphan");
-    s.hub.apply(&deployment("web", 3));
+    // Members are watched for new Services only while the hub has some.
+    s.hub.apply(&list([deployment("web", 3), service("other", json!({}))]));
     s.await_rollout("deployments/web");
     let mut orphan = cloud::service("web");
     orphan["metadata"]["labels"] = s.members[0].field("deployments/web", "/metadata/labels");

@@ -36,6 +36,8 @@ pub async fn keep_in_step(view: &View) -> Infallible {
         let global: Vec<_> = ingresses
             .iter()
             .filter_map(|(_, ingress)| Some((ingress.front.as_ref()?.global.as_ref()?, ingress.record()?)))
+            // Until its first member is picked, it is not known whose UID to keep.
+            .filter(|(global, _)| global.first.is_some() || global.address.is_some())
             .collect();
         let mut members = view.fleet.members();
         members.retain(|member| {

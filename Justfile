@@ -22,7 +22,7 @@ test-times *filter:
 e2e-external *filter:
     e2e/support/run-external {{ filter }}
 
-# Run the end-to-end tests on kind clusters, with the chart and a locally built image.
+# Run the chart and real pods on kind clusters, and then the end-to-end tests there.
 e2e-kind *filter:
     e2e/kind/run {{ filter }}
 

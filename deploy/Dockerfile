@@ -14,4 +14,4 @@ COPY --from=build /src/target/release/federate /usr/local/bin/
 USER 65532:65532
 EXPOSE 9470
 ENTRYPOINT ["federate"]
-CMD ["run", "--listen=0.0.0.0:9470"]
+CMD ["run", "--listen=:9470"]

@@ -79,3 +79,37 @@ groups:
     annotations:
       summary: DNS changes keep failing, so names may lead to unhealthy members.
       description: The leader's log has the provider's answer.
+# For a hub that the chart runs. The operator's pod must be scraped too.
+- name: federate-chart
+  rules:
+  - alert: FederateOperatorFailing
+    expr: federate_operator_ready == 0 or absent(federate_operator_ready)
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The chart's operator is failing or is not scraped, so certificates may not be renewed.
+      description: Check its pod, its log and the scrape job.
+  - alert: FederateCertificateExpiring
+    # Renewal is due with a third of the life left.
+    expr: |
+      federate_certificate_expiry_timestamp_seconds - time()
+      < (federate_certificate_expiry_timestamp_seconds - federate_certificate_start_timestamp_seconds) / 6
+    for: 15m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.key }} in the Secret {{ $labels.secret }} has not been renewed, and the hub stops when it expires."
+      description: Check whoever issues it. If the key is ca.crt, replace the authority.
+  - alert: FederateEtcdMemberDown
+    expr: federate_etcd_member_up == 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: etcd at {{ $labels.member }} does not answer or has no leader.
+      description: Check the logs of its pod, the init container's too.
+  - alert: FederateEtcdFilling
+    expr: federate_etcd_quota_used_ratio > 0.8
+    for: 15m
+    labels: {severity: critical}
+    annotations:
+      summary: etcd at {{ $labels.member }} uses over 80% of its quota. Once it is full, the hub takes no writes.
+      description: Delete objects, or raise --quota-backend-bytes in etcd.extraArgs.

@@ -103,7 +103,9 @@ fn a_missing_or_unusable_kubeconfig_is_explained() {
         refused("--kubeconfig garbage", "garbage is not a valid kubeconfig");
         refused("--kubeconfig empty", "has no current context");
         refused("--kubeconfig dead --context typo", "no context \"typo\"; pass --context with one of: only");
-        refused("--kubeconfig dead", "cannot reach the hub at https://127.0.0.1:");
+        if command != RUN {
+            refused("--kubeconfig dead", "cannot reach the hub at https://127.0.0.1:");
+        }
     }
 }
 
@@ -112,7 +114,7 @@ fn a_server_that_never_answers_is_given_up_on() {
     let (home, (_listener, silent)) = (Home::new(), listener());
     home.write_kubeconfig("silent", "https", silent);
     std::thread::scope(|scope| {
-        for command in COMMANDS {
+        for command in COMMANDS.into_iter().filter(|command| *command != RUN) {
             let home = &home;
             scope.spawn(move || home.refused(&format!("{command} --kubeconfig silent"), "no answer within"));
         }

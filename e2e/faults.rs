@@ -14,7 +14,7 @@ mod unjoin;
 
 use std::io::{Read, Write};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use crate::support::decode;
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -104,17 +104,13 @@ pub fn await_reason(s: &Scenario<'_>, member: &str, reason: &str) -> String {
     ready["message"].as_str().unwrap().to_owned()
 }
 
-fn decode(base64: &Value) -> String {
-    String::from_utf8(BASE64_STANDARD.decode(base64.as_str().unwrap()).unwrap()).unwrap()
-}
-
 /// The kubeconfig that the hub holds for a member.
 pub fn stored_credential(sandbox: &TestSandbox, member: &str) -> Value {
     let stored = system(sandbox, "hub").field(&format!("secrets/cluster-{member}"), "/data/kubeconfig");
     serde_json::from_str(&decode(&stored)).unwrap()
 }
 
-fn store_credential(sandbox: &TestSandbox, member: &str, kubeconfig: &Value) {
+pub fn store_credential(sandbox: &TestSandbox, member: &str, kubeconfig: &Value) {
     let patch = json!({"stringData": {"kubeconfig": kubeconfig.to_string()}});
     system(sandbox, "hub").patch(&format!("secrets/cluster-{member}"), &patch);
 }

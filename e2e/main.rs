@@ -10,6 +10,7 @@ mod applications;
 mod autoscaling;
 mod bad_input;
 mod compatibility;
+mod containers;
 mod custom;
 mod deletion;
 mod deployment;

@@ -74,3 +74,18 @@ fn a_renumbered_port_is_repaired_and_the_address_stays() {
     s.members[0].await_field("services/db", "/spec", spec);
     s.assert_settled();
 }
+
+#[test]
+fn the_hub_takes_every_family_and_each_member_judges_for_itself() {
+    let s = Scenario::shared("families");
+    s.hub.apply(&service("either", json!({"ipFamilyPolicy": "PreferDualStack", "ipFamilies": ["IPv4"]})));
+    s.await_everywhere("services/either", "/spec/ipFamilies", json!(["IPv4"]));
+    s.assert_settled();
+    s.hub.apply(&service("six", json!({"ipFamilies": ["IPv6"]})));
+    s.hub.apply(&service("both", json!({"ipFamilyPolicy": "RequireDualStack"})));
+    s.hub.apply(&service("high", json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 65000}]})));
+    for (name, why) in [("six", "not configured"), ("both", "not configured"), ("high", "valid range")] {
+        await_text(|| s.hub.get(&format!("services/{name}"))["status"].to_string(), why);
+    }
+    s.hub.kubectl("delete services six both high");
+}

@@ -1,4 +1,4 @@
-//! A user who administers one hub namespace, and may write its Placements, gains nothing outside it.
+//! A user who administers one hub namespace, and so may write its Placements, gains nothing outside it.
 
 use serde_json::{Value, json};
 
@@ -22,8 +22,6 @@ impl Tenant {
     fn new(name: &str) -> Self {
         let tenant = Self(Scenario::shared(name));
         let hub = &tenant.0.hub;
-        hub.kubectl("create role placements --verb=* --resource=placements.federate.dev");
-        hub.kubectl(&format!("create rolebinding placements --role=placements --user={name}"));
         hub.kubectl(&format!("create rolebinding admin --clusterrole=admin --user={name}"));
         for resource in ["configmaps", "placements"] {
             await_eq(|| tenant.kubectl(&format!("auth can-i create {resource}"), &Value::Null).err(), None);

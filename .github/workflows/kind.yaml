@@ -26,7 +26,7 @@ jobs:
       with:
         environment-name: tools
         condarc: "channels: [conda-forge]"
-        create-args: just=1.48.1 kubernetes-kind=0.31.0 kubernetes-client=1.34.3 kubernetes-helm=3.19.0
+        create-args: just=1.48.1 kubernetes-kind=0.31.0 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 opentofu=1.11.5
     - name: Install Rust
       run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
     - name: Raise the inotify limits, which four clusters exceed

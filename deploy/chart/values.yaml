@@ -32,6 +32,8 @@ dns:
   nameServers: []
   service:
     type: LoadBalancer
+    # Leave out TCP if the load balancer cannot serve both on one port.
+    protocols: [UDP, TCP]
     annotations: {}
   # rfc2136: HOST:PORT, and a Secret whose key `tsig.key` is the output of tsig-keygen.
   server: ""
@@ -52,8 +54,8 @@ apiServer:
     # 0 lets the host cluster choose.
     nodePort: 0
     annotations: {}
-  # Nothing is routed here, but each Service on the hub takes an address.
-  serviceRange: 10.96.0.0/16
+  # Nothing is routed here, but each Service on the hub takes an address. The first range cannot be changed later.
+  serviceRange: 10.96.0.0/16,fd00:10:96::/112
   extraArgs: []
   podAnnotations: {}
   resources:
@@ -98,6 +100,7 @@ etcd:
   # 1, 3 or 5. This and the storage are fixed at install.
   replicas: 3
   storage:
+    # The database may take two fifths of this, up to 8Gi.
     size: 8Gi
     # Empty means the host cluster's default.
     className: ""
@@ -113,11 +116,33 @@ etcd:
     secret: ""
     prefix: /federate
 
+# It makes the keys, renews certificates and maintains etcd. It runs the controller's image.
+operator:
+  podAnnotations: {}
+  # The init containers have these too.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+
 certificates:
-  # An upgrade renews them in the last third of this time.
+  # They are renewed in the last third of this time.
   days: 365
-  # Change it to renew them now.
+  # Change it to have the operator renew them now.
   generation: 1
+  # The operator issues the certificates of each authority, unless one of its two values is set.
+  hub:
+    # Your own Secrets: PREFIX-apiserver, PREFIX-admin, PREFIX-controller and PREFIX-controller-manager.
+    secretPrefix: ""
+    # A CA issuer of cert-manager, such as {name: hub-ca, kind: Issuer}.
+    issuerRef: {}
+  # etcd's authority is fixed at install.
+  etcd:
+    # PREFIX-etcd and PREFIX-etcd-client.
+    secretPrefix: ""
+    issuerRef: {}
+
+# For the init containers of etcd and the API server. Empty means the controller's, so a new one restarts those pods too.
+initImage: ""
 
 # These apply to every pod.
 imagePullPolicy: IfNotPresent

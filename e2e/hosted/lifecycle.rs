@@ -1,4 +1,4 @@
-//! Installs, upgrades and renewals on a real API server, whose nodes are simulated.
+//! Installs and upgrades on a real API server, whose nodes are simulated.
 
 use std::collections::BTreeMap;
 
@@ -12,33 +12,21 @@ use crate::support::{
 
 const INSTALL: &str = "install hub CHART";
 const UPGRADE: &str = "upgrade hub CHART";
-const CERTIFICATES: [&str; 6] =
-    ["hub-admin", "hub-apiserver", "hub-controller", "hub-controller-manager", "hub-etcd", "hub-etcd-client"];
-const WORKLOADS: [&str; 4] = ["hub-apiserver", "hub-controller", "hub-controller-manager", "hub-etcd"];
-
-/// The data of the chart's Secrets, and its workloads' pod templates, by name.
-struct Snapshot([BTreeMap<String, Value>; 2]);
 
 impl Release {
-    fn snapshot(&self) -> Snapshot {
-        let by_name = |objects: Vec<Value>, pointer: &str| {
-            let ours = objects.iter().filter(|object| object["type"] != "helm.sh/release.v1");
-            ours.map(|o| (text(&o["metadata"]["name"]).to_owned(), o.pointer(pointer).unwrap().clone()))
-                .collect()
-        };
-        Snapshot([by_name(self.host.list("secrets"), "/data"), by_name(self.workloads(), "/spec/template")])
-    }
-
-    /// Upgrades, and checks which Secrets change and which workloads restart.
+    /// Upgrades, and checks which workloads restart.
     #[track_caller]
-    fn assert_upgrade(&self, values: &Value, secrets: &[&str], restarts: &[&str]) {
-        let before = self.snapshot();
+    fn assert_upgrade(&self, values: &Value, restarts: &[&str]) {
+        let templates = || {
+            let named = |workload: Value| {
+                (text(&workload["metadata"]["name"]).to_owned(), workload["spec"]["template"].clone())
+            };
+            BTreeMap::from_iter(self.workloads().into_iter().map(named))
+        };
+        let before = templates();
         self.run(UPGRADE, values).unwrap();
-        for ((after, before), wanted) in self.snapshot().0.iter().zip(&before.0).zip([secrets, restarts]) {
-            let changed: Vec<&String> =
-                after.keys().filter(|name| before.get(*name) != after.get(*name)).collect();
-            assert_eq!(changed, wanted);
-        }
+        let changed = templates().into_iter().filter(|(name, template)| before[name] != *template);
+        assert_eq!(Vec::from_iter(changed.map(|(name, _)| name)), restarts);
     }
 
     /// The pods exist only if Pod Security admitted them.
@@ -50,16 +38,6 @@ impl Release {
             self.host.kubectl(&format!("rollout status {kind}/{name} --timeout=90s"));
         }
         await_eq(|| self.host.list("pods").len(), count);
-    }
-
-    /// Leaves a certificate just under a third of its year, as if Helm had issued it long ago.
-    fn age(&self, secret: &str) {
-        let mut secret = self.host.get(secret);
-        let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24 * 120);
-        secret["metadata"]["annotations"]["expires"] = soon.strftime("%FT%TZ").to_string().into();
-        secret["metadata"]["managedFields"].take();
-        let apply = "apply --server-side --field-manager=helm --force-conflicts -f -";
-        self.host.try_kubectl_with(apply, &secret.to_string()).unwrap();
     }
 
     fn provide_volumes(&self) {
@@ -83,54 +61,39 @@ impl Release {
         self.provide_volumes();
         let mut values = json!({"etcd": {"storage": {"className": self.namespace}}});
         self.run(INSTALL, &values).unwrap();
-        self.await_pods(8);
+        self.await_pods(9);
         for workload in self.workloads() {
             let container = &workload["spec"]["template"]["spec"]["containers"][0];
             assert!(container["resources"]["requests"]["memory"].is_string(), "{container}");
             let added = items(&container["securityContext"]["capabilities"]["add"]);
             assert_eq!(added == ["NET_BIND_SERVICE"], container["name"] == "apiserver");
         }
-        self.assert_upgrade(&values, &[], &[]);
+        self.assert_upgrade(&values, &[]);
 
         values["controller"] = json!({"image": "federate:next"});
-        self.assert_upgrade(&values, &[], &["hub-controller"]);
+        self.assert_upgrade(&values, &["hub-apiserver", "hub-controller", "hub-etcd", "hub-operator"]);
+        (values["initImage"], values["controller"]["image"]) =
+            ("federate:next".into(), "federate:later".into());
+        self.assert_upgrade(&values, &["hub-controller", "hub-operator"]);
         values["apiServer"] = json!({"url": "https://hub.example"});
-        self.assert_upgrade(&values, &["hub-admin", "hub-apiserver"], &["hub-apiserver"]);
-
-        // Asked to, near the end of its life, and under a new authority.
         values["certificates"] = json!({"generation": 2});
-        self.assert_upgrade(&values, &CERTIFICATES, &WORKLOADS);
-        self.await_pods(8);
-        self.age("secrets/hub-controller");
-        self.assert_upgrade(&values, &["hub-controller"], &["hub-controller"]);
-        self.host.kubectl("delete secret hub-authority");
-        let signed =
-            ["hub-admin", "hub-apiserver", "hub-authority", "hub-controller", "hub-controller-manager"];
-        self.assert_upgrade(&values, &signed, &WORKLOADS[..3]);
+        self.assert_upgrade(&values, &["hub-operator"]);
+        self.await_pods(9);
 
         let failure = self.run(&format!("{UPGRADE} --set etcd.replicas=5"), &values).unwrap_err();
         assert!(failure.contains("cannot resize"), "{failure}");
-
-        // The data outlives the release, so its keys must.
-        let keys = self.host.field("secrets/hub-keys", "/data");
-        self.run("uninstall hub", &values).unwrap();
-        self.run(INSTALL, &values).unwrap();
-        assert_eq!(self.host.field("secrets/hub-keys", "/data"), keys);
-        self.host.kubectl("delete secret hub-keys");
-        let failure = self.run(UPGRADE, &values).unwrap_err();
-        assert!(failure.contains("hub-keys is missing"), "{failure}");
     }
 }
 
 #[test]
 #[ignore = "slow; `just release-check` runs it"]
-fn slow_helm_3_installs_upgrades_and_renews_under_restricted_pod_security() {
+fn slow_helm_3_installs_and_upgrades_under_restricted_pod_security() {
     Release::new(&helms()[0], "helm-3").run_life_cycle();
 }
 
 #[test]
 #[ignore = "slow; `just release-check` runs it"]
-fn slow_helm_4_installs_upgrades_and_renews_under_restricted_pod_security() {
+fn slow_helm_4_installs_and_upgrades_under_restricted_pod_security() {
     Release::new(&helms()[1], "helm-4").run_life_cycle();
 }
 
@@ -142,8 +105,8 @@ fn slow_an_external_etcd_replaces_the_charts() {
     release
         .run(INSTALL, &json!({"etcd": {"external": {"endpoints": endpoints, "secret": "theirs"}}}))
         .unwrap();
-    release.await_pods(5);
-    assert!(!release.host.has("secrets/hub-etcd"));
+    release.await_pods(6);
+    assert!(!release.host.has("secrets/hub-etcd-tls"));
     let servers = format!("--etcd-servers={}", endpoints.join(","));
     assert!(super::args(&release.workloads(), "hub-apiserver").contains(&servers));
     let volumes = release.host.field("deployments/hub-apiserver", "/spec/template/spec/volumes");

@@ -1,9 +1,9 @@
-//! The chart in `deploy/`, which puts a hub in a host cluster. A sandbox's member is the host.
+//! The chart in `deploy/`, which puts a hub in a host cluster. A sandbox's member is the host, so no
+//! container runs. The module `containers` has the tests in which they do.
 
 mod flags;
-mod kubelet;
 mod lifecycle;
-mod running;
+mod operator;
 mod values;
 
 use std::{

@@ -40,6 +40,9 @@ fn bad_values_fail_the_schema() {
         ("dns.zoneName=example.com", "/dns/zoneName"),
         ("dns.provider=rfc2136,dns.zoneName=example.com,dns.server=ns:53", "/dns/tsigSecret"),
         ("certificates.days=0", "/certificates/days"),
+        ("certificates.hub.secretPrefix=a,certificates.hub.issuerRef.name=b", "/certificates/hub/issuerRef"),
+        ("certificates.etcd.issuerRef.kind=Issuer", "/certificates/etcd/issuerRef"),
+        ("dns.service.protocols={TCP}", "/dns/service/protocols"),
         ("runAs.runAsUser=0", "/runAs/runAsUser"),
     ] {
         for program in &helms {
@@ -80,4 +83,61 @@ fn the_controller_takes_the_flags_of_every_dns_provider() {
         let failure = crate::support::outcome(run.output().unwrap()).unwrap_err();
         assert!(failure.contains("cannot read the kubeconfig"), "{dns}: {failure}");
     }
+}
+
+#[test]
+fn every_rendering_is_the_same_and_has_no_key() {
+    let objects = render(&json!({}));
+    assert_eq!(objects, render(&json!({})));
+    let secrets = Vec::from_iter(objects.iter().filter(|object| object["kind"] == "Secret"));
+    assert_eq!(secrets.len(), 7);
+    assert!(secrets.iter().all(|secret| secret["data"].is_null() && secret["stringData"].is_null()));
+}
+
+#[test]
+fn any_release_name_gives_valid_service_names() {
+    for (release, service) in [("1hub", "federate-1hub-apiserver"), ("eu.hub", "eu-hub-apiserver")] {
+        let rendered = helm(&helms()[0], &format!("template {release} CHART"), &json!({})).unwrap();
+        assert!(rendered.contains(&format!("server: https://{service}.default.svc:6443")), "{release}");
+    }
+}
+
+#[test]
+fn etcds_quota_follows_its_volume() {
+    for (size, bytes) in [("8Gi", 3_435_973_836u64), ("500M", 200_000_000), ("1Ti", 8 << 30)] {
+        let flags = args(&render(&json!({"etcd": {"storage": {"size": size}}})), "hub-etcd");
+        assert!(flags.contains(&format!("--quota-backend-bytes={bytes}")), "{size}: {flags:?}");
+    }
+}
+
+#[test]
+fn an_install_on_eks_must_say_how_dns_gets_its_load_balancer() {
+    let install = |service: Value| {
+        let dns = json!({"provider": "embedded", "zoneName": "example.com", "service": service});
+        helm(&helms()[0], "template hub CHART --kube-version v1.34.1-eks-113cf36", &json!({"dns": dns}))
+    };
+    assert!(install(json!({})).unwrap_err().contains("both UDP and TCP"));
+    let annotations = json!({"service.beta.kubernetes.io/aws-load-balancer-type": "nlb"});
+    let rendered = install(json!({"protocols": ["UDP"], "annotations": annotations})).unwrap();
+    assert!(rendered.contains("targetPort: dns-udp") && !rendered.contains("targetPort: dns-tcp"));
+}
+
+#[test]
+fn cert_manager_is_asked_for_the_secrets_that_pods_mount() {
+    let objects = render(
+        &json!({"certificates": {"hub": {"issuerRef": {"name": "ca"}}}, "apiServer": {"extraHosts": ["::1"]}}),
+    );
+    let asked = Vec::from_iter(
+        objects.iter().filter(|object| object["kind"] == "Certificate").map(|object| &object["spec"]),
+    );
+    let users = Vec::from_iter(asked.iter().map(|spec| &spec["commonName"]));
+    assert_eq!(
+        users,
+        ["federate:admin", "kube-apiserver", "federate:controller", "system:kube-controller-manager"]
+    );
+    assert_eq!(asked[1]["ipAddresses"], json!(["127.0.0.1", "::1"]));
+    let mounted =
+        Value::from_iter(objects.iter().map(|object| object["spec"]["template"]["spec"]["volumes"].clone()))
+            .to_string();
+    assert!(asked[1..].iter().all(|spec| mounted.contains(&spec["secretName"].to_string())));
 }

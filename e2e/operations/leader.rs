@@ -63,7 +63,7 @@ impl Drop for Replica {
     }
 }
 
-fn fetch(address: SocketAddr, path: &str) -> String {
+pub fn fetch(address: SocketAddr, path: &str) -> String {
     let mut answer = String::new();
     if let Ok(mut stream) = TcpStream::connect(address) {
         let _ = stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes());

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use federate_client::kubeconfig;
 use http::Method;
 use kube::config::Kubeconfig;
@@ -55,15 +56,13 @@ fn config(path: &Path) -> kube::Config {
 
 impl Cluster {
     pub fn new(sandbox: &TestSandbox, name: &str, namespace: &str) -> Self {
-        let kubeconfig = sandbox.kubeconfig(name);
+        Self::open(name, sandbox.kubectl(), sandbox.kubeconfig(name), namespace)
+    }
+
+    /// A cluster outside any sandbox.
+    pub fn open(name: &str, kubectl: PathBuf, kubeconfig: PathBuf, namespace: &str) -> Self {
         let client = block_on(async { kube::Client::try_from(config(&kubeconfig)).unwrap() });
-        Self {
-            name: name.into(),
-            namespace: namespace.into(),
-            kubectl: sandbox.kubectl(),
-            kubeconfig,
-            client,
-        }
+        Self { name: name.into(), namespace: namespace.into(), kubectl, kubeconfig, client }
     }
 
     /// A client that passes every answer on, and never retries.
@@ -145,7 +144,7 @@ impl Cluster {
     }
 
     /// Sends one request to an absolute path, without kubectl. What does not exist is null.
-    pub(super) fn request(&self, method: Method, path: &str, body: &Value) -> Result<Value, String> {
+    pub fn request(&self, method: Method, path: &str, body: &Value) -> Result<Value, String> {
         let type_ = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request = http::Request::builder().method(method).uri(path).header("content-type", type_);
@@ -266,4 +265,9 @@ impl Cluster {
     pub fn await_gone(&self, object: &str) {
         await_eq(|| self.get(object), Value::Null);
     }
+}
+
+/// A Secret's value.
+pub fn decode(value: &Value) -> String {
+    String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).unwrap()).unwrap()
 }

@@ -20,7 +20,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use cluster::{Cluster, outcome};
+pub use cluster::{Cluster, decode, outcome};
 pub use scenario::Scenario;
 
 /// How long a wait lasts before its test fails. This is above the 100 s in which a half-open watch is noticed.

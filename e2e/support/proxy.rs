@@ -28,7 +28,9 @@ pub enum Fault {
     None,
     /// Every request is answered with this status, and a 429 with `Retry-After: 1`.
     Status(u16),
-    /// The same for writes alone.
+    /// The first request for each method and path is answered with a 429, as by an API server that has just started.
+    Initializing,
+    /// As [`Fault::Status`], for writes alone.
     WriteStatus(u16),
     /// The same for the writes whose URL has this text.
     Refuse(u16, String),
@@ -79,9 +81,14 @@ async fn relay(
     let (url, is_write) = (head.uri.to_string(), head.method != Method::GET);
     let (fault, hits, expiry, release) = {
         let mut state = state.lock();
-        state.requests.push(format!("{} {url}", head.method));
+        let request = format!("{} {url}", head.method);
+        let path = |request: &str| request.split('?').next().map(str::to_owned);
+        let is_first = state.fault == Fault::Initializing
+            && !state.requests.iter().any(|earlier| path(earlier) == path(&request));
+        state.requests.push(request);
         let is_hit = match &state.fault {
             Fault::None => false,
+            Fault::Initializing => is_first,
             Fault::Status(_) | Fault::Garbage(_) => true,
             Fault::WriteStatus(_) | Fault::LostReplies => is_write,
             Fault::Hold(text) => !is_write && url.contains(text),
@@ -99,16 +106,16 @@ async fn relay(
         Fault::Status(status) | Fault::WriteStatus(status) | Fault::Refuse(status, _) => {
             return Ok(answer(status, String::new()));
         }
+        Fault::Initializing => return Ok(answer(429, String::new())),
         Fault::Hold(_) => release.cancelled().await,
         Fault::Garbage(text) => return Ok(answer(200, text)),
         Fault::StallAfterWrite(_) if hits > 1 => pending().await,
         _ => {}
     }
     let token = format!("Bearer {}", state.lock().token);
-    anyhow::ensure!(
-        head.headers.remove(header::AUTHORIZATION).is_some_and(|given| given == token),
-        "the token is wrong"
-    );
+    if head.headers.remove(header::AUTHORIZATION).is_none_or(|given| given != token) {
+        return Ok(answer(401, String::new()));
+    }
     head.headers.remove(header::HOST);
     // In a task of its own, so that a client's death does not call the write off.
     let (server, request) =
@@ -189,7 +196,8 @@ impl Proxy {
         (proxy, path)
     }
 
-    fn credential(&self) -> Value {
+    /// A kubeconfig that goes through the proxy.
+    pub fn credential(&self) -> Value {
         let cluster = json!({"server": format!("https://{}", self.address), "certificate-authority-data": BASE64_STANDARD.encode(&self.certificate)});
         json!({
             "current-context": "proxy",

@@ -6,6 +6,7 @@ pub mod antrea;
 mod compatibility;
 mod copies;
 mod error;
+pub mod hosted;
 pub mod hub_move;
 pub mod inspect;
 mod journal;

@@ -18,6 +18,8 @@ const WATCH_TIMEOUT: Duration = Duration::from_secs(90);
 const PAGE_SIZE: u32 = 200;
 /// Allows two million objects of one kind, far beyond what etcd holds. A server with more pages is faulty.
 const MAX_PAGES: usize = 10_000;
+/// How often a command sends a request again after a 429. kubectl does so as often.
+const COMMAND_RETRIES: u32 = 10;
 
 /// A collection, or part of one.
 #[derive(Clone, Debug)]
@@ -83,6 +85,8 @@ pub enum Verb<'a> {
     PatchStatus(&'a Value),
     /// Replaces the whole object.
     Replace(&'a Value),
+    /// Posts a TokenRequest for a ServiceAccount.
+    RequestToken(&'a Value),
     /// Deletes the object, and leaves its dependents.
     Orphan {
         /// Fails with 409 unless the object has this UID.
@@ -115,7 +119,7 @@ pub type WritePermit = Box<dyn Send>;
 type Gate = dyn Fn(&Key) -> Result<WritePermit, WriteBlocked> + Send + Sync;
 
 /// One request.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Request<'a> {
     /// Acts on an object.
     Object(&'a Key, Verb<'a>),
@@ -147,6 +151,11 @@ pub trait Transport: Send + Sync {
         version: u64,
         seconds: u32,
     ) -> BoxFuture<'a, Result<WatchStream, Error>>;
+
+    /// The authorities that the server's certificate is checked against, in PEM. `None` for the system's.
+    fn authorities(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A cheap handle on a [`Transport`]. After a 429, the client and its clones delay every request except new watches
@@ -156,6 +165,8 @@ pub struct Client {
     transport: Arc<dyn Transport>,
     deadline: Duration,
     watch_timeout: Duration,
+    /// How often a request is sent again after a 429.
+    retries: u32,
     gate: Option<Arc<Gate>>,
     throttled_until: Arc<Mutex<Option<Instant>>>,
 }
@@ -167,6 +178,7 @@ impl Client {
             transport,
             deadline: DEADLINE,
             watch_timeout: WATCH_TIMEOUT,
+            retries: 0,
             gate: None,
             throttled_until: Arc::default(),
         }
@@ -175,6 +187,22 @@ impl Client {
     /// A clone with another deadline.
     pub fn with_deadline(&self, deadline: Duration) -> Self {
         Self { deadline, ..self.clone() }
+    }
+
+    /// A clone that sends a request again after a 429, once `Retry-After` has passed. A 429 means that the request was
+    /// not carried out. This is for commands: a controller plans again instead.
+    pub fn retrying(&self) -> Self {
+        self.with_retries(COMMAND_RETRIES)
+    }
+
+    /// Like [`Client::retrying`], with this many retries.
+    pub fn with_retries(&self, retries: u32) -> Self {
+        Self { retries, ..self.clone() }
+    }
+
+    /// See [`Transport::authorities`].
+    pub fn authorities(&self) -> Option<String> {
+        self.transport.authorities()
     }
 
     /// A clone that is delayed only by the 429s of its own requests. Meant for probes and Lease renewals.
@@ -211,9 +239,19 @@ impl Client {
 
     /// Makes one request.
     pub async fn send(&self, request: Request<'_>) -> Result<Value, Error> {
+        for _ in 0..self.retries {
+            match self.send_once(request.clone()).await {
+                Err(error) if error.retry_after().is_some() => {}
+                answer => return answer,
+            }
+        }
+        self.send_once(request).await
+    }
+
+    async fn send_once(&self, request: Request<'_>) -> Result<Value, Error> {
         let has_waited = self.wait_out_throttle().await;
         let _permit = match (&request, &self.gate) {
-            (Request::Object(_, verb), _) if has_waited && verb.is_write() => {
+            (Request::Object(_, verb), _) if has_waited && self.retries == 0 && verb.is_write() => {
                 return Err(WriteBlocked::Throttled.into());
             }
             (Request::Object(key, verb), Some(admit)) if verb.is_write() => Some(admit(key)?),
@@ -229,7 +267,14 @@ impl Client {
 
     /// Opens a watch from a resource version, which the server ends after `seconds`.
     pub async fn watch(&self, query: &Query, version: u64, seconds: u32) -> Result<WatchStream, Error> {
-        self.await_answer(self.transport.watch(query, version, seconds)).await
+        let open = || self.await_answer(self.transport.watch(query, version, seconds));
+        for _ in 0..self.retries {
+            match open().await {
+                Err(error) if error.retry_after().is_some() => drop(self.wait_out_throttle().await),
+                answer => return answer,
+            }
+        }
+        open().await
     }
 
     /// Waits for as long as a 429 has asked. Returns whether there was any wait.

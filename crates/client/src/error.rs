@@ -87,6 +87,11 @@ impl Error {
         }
     }
 
+    /// Whether the server is down, starting or overloaded, so that the same request may succeed later.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Timeout(_)) || matches!(self.code(), Some(429 | 500..))
+    }
+
     /// Whether the failure is down to the state of the server, the connection or the client, and says nothing about
     /// the request.
     pub fn is_outage(&self) -> bool {

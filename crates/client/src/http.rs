@@ -1,6 +1,6 @@
 //! The [`Transport`] to a real API server.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use federate_api::{Key, Resource, keys::FIELD_MANAGER};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
@@ -17,7 +17,10 @@ use kube::{
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::{Client, Error, Query, Request, Transport, Verb, WatchStream, exec::ExecAuth, nesting};
+use crate::{
+    Client, Error, Query, Request, Transport, Verb, WatchStream, certificate_files::CertificateFiles,
+    exec::ExecAuth, nesting,
+};
 
 /// An API server stores at most 3 MiB of an object, which JSON's escapes can make six times as long. A list asks
 /// for smaller pages until they fit.
@@ -25,10 +28,18 @@ const MAX_RESPONSE_BYTES: usize = 20 << 20;
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
-enum Http {
+struct Http {
+    credential: Credential,
+    /// The server's authorities in DER, as they were at the start.
+    roots: Option<Vec<Vec<u8>>>,
+    /// The file that has the current authorities, if they may change.
+    roots_file: Option<PathBuf>,
+}
+
+enum Credential {
     Fixed(kube::Client),
-    /// The credential comes from an exec plugin.
-    Renewed(Box<ExecAuth>),
+    Files(Box<CertificateFiles>),
+    Plugin(Box<ExecAuth>),
 }
 
 /// A response body, in the chunks in which it arrives.
@@ -45,18 +56,24 @@ impl Client {
         // kube would retry 429 and 503 for minutes, hiding an outage from the caller's own backoff.
         config.default_retry = false;
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(FIELD_MANAGER)));
-        Ok(Self::new(Arc::new(match ExecAuth::take_from(&mut config)? {
-            Some(auth) => Http::Renewed(Box::new(auth)),
-            None => Http::Fixed(kube::Client::try_from(config)?),
-        })))
+        let (roots, roots_file) = (config.root_cert.clone(), config.root_cert_file.clone());
+        let credential = match ExecAuth::take_from(&mut config)? {
+            Some(auth) => Credential::Plugin(Box::new(auth)),
+            None if CertificateFiles::are_used_by(&config.auth_info) => {
+                Credential::Files(Box::new(CertificateFiles::open(config)?))
+            }
+            None => Credential::Fixed(kube::Client::try_from(config)?),
+        };
+        Ok(Self::new(Arc::new(Http { credential, roots, roots_file })))
     }
 }
 
 impl Http {
     async fn exchange(&self, request: http::Request<Vec<u8>>) -> Result<http::Response<Body>, Error> {
-        let auth = match self {
-            Self::Fixed(client) => return Ok(client.send(request.map(Body::from)).await?),
-            Self::Renewed(auth) => auth,
+        let auth = match &self.credential {
+            Credential::Fixed(client) => return Ok(client.send(request.map(Body::from)).await?),
+            Credential::Files(files) => return Ok(files.client().send(request.map(Body::from)).await?),
+            Credential::Plugin(auth) => auth,
         };
         let session = auth.session().await?;
         let response = session.client.send(request.clone().map(Body::from)).await?;
@@ -153,6 +170,14 @@ impl Transport for Http {
         }
         .boxed()
     }
+
+    fn authorities(&self) -> Option<String> {
+        let encode = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
+        match &self.roots_file {
+            Some(path) => std::fs::read_to_string(path).ok(),
+            None => Some(self.roots.as_ref()?.iter().map(encode).collect()),
+        }
+    }
 }
 
 fn collection(resource: &Resource, namespace: &str) -> request::Request {
@@ -221,6 +246,7 @@ fn encode_verb(key: &Key, verb: Verb<'_>, manager: &str, dry_run: bool) -> Encod
         Verb::Patch(body) => collection.patch(name, &patch, &operations(body)?),
         Verb::PatchStatus(body) => collection.patch_subresource("status", name, &patch, &operations(body)?),
         Verb::Replace(object) => collection.replace(name, &post, bytes(object)?),
+        Verb::RequestToken(body) => collection.create_subresource("token", name, &post, bytes(body)?),
         Verb::Orphan { uid, version } => {
             let preconditions =
                 Preconditions { uid: Some(uid.into()), resource_version: version.map(|v| v.to_string()) };

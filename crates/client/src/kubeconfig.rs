@@ -6,6 +6,8 @@ use kube::config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig};
 pub use proxy::is_loopback;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
+use crate::certificate_files::CertificateFiles;
+
 /// Why a kubeconfig cannot be used. No variant quotes a credential.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -97,6 +99,9 @@ pub fn config(cluster: &Cluster, mut user: AuthInfo) -> Result<kube::Config, Err
     config.tls_server_name = cluster.tls_server_name.clone();
     if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
         exec.cluster = Some(described);
+    }
+    if CertificateFiles::are_used_by(&user) && cluster.certificate_authority_data.is_none() {
+        config.root_cert_file = cluster.certificate_authority.as_ref().map(Into::into);
     }
     config.auth_info = user;
     Ok(config)

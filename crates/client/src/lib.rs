@@ -3,6 +3,7 @@
 //! Every request goes through a [`Transport`], so that a simulation can stand in for a cluster.
 
 mod accept;
+mod certificate_files;
 mod client;
 pub mod credential;
 pub mod discovery;

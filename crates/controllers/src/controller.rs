@@ -29,7 +29,7 @@ use futures::future::BoxFuture;
 use serde_json::json;
 
 use crate::{
-    cloud, cluster_set,
+    account_tokens, cloud, cluster_set,
     dns::{Dns, DnsController, WithdrawalTracker},
     ingress_uid,
     metrics::{Gauges, Metrics},
@@ -146,6 +146,16 @@ impl Controller {
         let awaits_zone =
             self.is_zone_empty.load(Ordering::Relaxed) && !self.is_retired.load(Ordering::Relaxed);
         has_role && self.has_members.load(Ordering::Relaxed) && self.is_hub_synced() && !awaits_zone
+    }
+
+    /// Whether an embedded DNS server has been given its records. It keeps them while the hub is down.
+    pub fn has_dns_records(&self) -> bool {
+        !self.is_zone_empty.load(Ordering::Relaxed)
+    }
+
+    /// The metrics of a process that has no controller yet, since it waits for the hub.
+    pub fn metrics_before_start() -> String {
+        Metrics::new().map(|metrics| metrics.render(&Gauges::default())).unwrap_or_default()
     }
 
     fn is_hub_synced(&self) -> bool {
@@ -348,7 +358,7 @@ impl Controller {
         let statuses = status::run(view, &self.metrics, &requests, status_changed);
         let sets = cluster_set::run(view, &self.identity.federation, &requests);
         let clouds = cloud::run(view, &self.identity.federation, &requests, &self.recorder);
-        tokio::join!(sync.run(), statuses, sets, clouds, ingress_uid::run(view)).0
+        tokio::join!(sync.run(), statuses, sets, clouds, ingress_uid::run(view), account_tokens::run(view)).0
     }
 
     async fn publish_dns(&self) {

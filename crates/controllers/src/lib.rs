@@ -1,5 +1,6 @@
 //! The controllers: sync, DNS, cluster sets, cloud and status. None imports another, and [`Controller`] runs them all.
 
+mod account_tokens;
 mod cloud;
 pub mod cluster_set;
 mod controller;

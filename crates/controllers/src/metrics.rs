@@ -57,6 +57,7 @@ pub struct Metrics {
 }
 
 /// The values that are sampled at each scrape.
+#[derive(Default)]
 pub struct Gauges<'a> {
     pub queue_depth: usize,
     pub tasks: usize,

@@ -38,8 +38,8 @@ pub struct Args {
     /// A server that resolves load balancers' host names. May be repeated [default: the system's].
     #[arg(long = "dns-resolver", value_name = "ADDR")]
     resolvers: Vec<SocketAddr>,
-    /// embedded: where to serve UDP and TCP [default: 127.0.0.1:1053].
-    #[arg(long = "dns-listen", value_name = "ADDR", id = "dns_listen")]
+    /// embedded: where to serve UDP and TCP. :PORT means every address [default: 127.0.0.1:1053].
+    #[arg(long = "dns-listen", value_name = "ADDR", id = "dns_listen", value_parser = crate::listen::address)]
     listen: Option<SocketAddr>,
     /// embedded: a name for the zone's NS records. May be repeated [default: ns.ZONE].
     #[arg(long = "dns-name-server", value_name = "NAME", value_parser = plain_name)]

@@ -18,6 +18,7 @@ use crate::input;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// An exec plugin may have to wait for a login.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(120);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The rights that a command needs on a cluster.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,17 +66,55 @@ impl HubArgs {
     }
 
     pub async fn connect_as(&self, rights: Rights) -> Result<Client> {
+        contact("the hub", self.config("the hub")?, rights).await
+    }
+
+    /// Connects for a process that keeps running. It waits while the server is down, and its client never retries.
+    pub async fn await_server(&self, who: &str, rights: Rights) -> Result<Client> {
+        let config = self.config(who)?;
+        let (server, client) = (address(&config), make_client(who, config).await?);
+        let prompt = client.with_deadline(CONNECT_TIMEOUT);
+        let what = format!("{who} at {server}");
+        let answer = retry_while_down(&what, || prompt.cluster_uid(), |error| Some(error)).await;
+        check_answer(who, &server, answer, rights).map(|()| client)
+    }
+
+    fn config(&self, who: &str) -> Result<kube::Config> {
         let is_named =
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-        let kubeconfig = match self.load() {
-            Ok(kubeconfig) => kubeconfig,
-            Err(error) => match kube::Config::incluster() {
-                Ok(config) if !is_named => return contact("the hub", config, rights).await,
-                _ => bail!("{error}"),
-            },
-        };
-        Ok(open("the hub", kubeconfig, self.context.as_deref(), "--context", rights).await?.0)
+        match self.load() {
+            Ok(kubeconfig) => Ok(select(who, kubeconfig, self.context.as_deref(), "--context")?.0),
+            Err(error) => {
+                kube::Config::incluster().ok().filter(|_| !is_named).ok_or_else(|| anyhow!("{error}"))
+            }
+        }
     }
+}
+
+/// Repeats `attempt` for as long as it fails with a request that `what` may answer later, and logs each new reason.
+pub async fn retry_while_down<T, E, F: Future<Output = Result<T, E>>>(
+    what: &str,
+    attempt: impl Fn() -> F,
+    failed_request: impl Fn(&E) -> Option<&Error>,
+) -> Result<T, E> {
+    let mut logged = String::new();
+    loop {
+        let result = attempt().await;
+        match result.as_ref().err().and_then(&failed_request).filter(|error| error.is_temporary()) {
+            Some(error) if error.to_string() == logged => {}
+            Some(error) => {
+                logged = error.to_string();
+                tracing::warn!(%error, "waiting for {what}");
+            }
+            None => return result,
+        }
+        tokio::time::sleep(RETRY_DELAY).await;
+    }
+}
+
+pub fn read_certificate(path: &Path) -> Result<Vec<u8>> {
+    let name = format!("the certificate {}", path.display());
+    input::read_all(&name, File::open(path).map_err(|error| anyhow!("cannot read {name}: {error}"))?)
 }
 
 /// Connects to a cluster that is to be joined. Returns the client, the cluster's address and CA in a form that can be
@@ -83,14 +122,12 @@ impl HubArgs {
 pub async fn connect_member(path: &Path, context: Option<&str>) -> Result<(Client, Cluster, String)> {
     let kubeconfig = read(path)?;
     let chosen = context_name(&kubeconfig, context).unwrap_or_default().to_owned();
-    let (client, mut cluster) =
-        open("the member", &kubeconfig, context, "--cluster-context", Rights::Administrator).await?;
+    let (config, mut cluster) = select("the member", &kubeconfig, context, "--cluster-context")?;
+    let client = contact("the member", config, Rights::Administrator).await?;
     if let Some(path) =
         cluster.certificate_authority.take().filter(|_| cluster.certificate_authority_data.is_none())
     {
-        let pem =
-            std::fs::read(&path).map_err(|error| anyhow!("cannot read the certificate {path}: {error}"))?;
-        cluster.certificate_authority_data = Some(BASE64_STANDARD.encode(pem));
+        cluster.certificate_authority_data = Some(BASE64_STANDARD.encode(read_certificate(path.as_ref())?));
     }
     cluster.extensions = None;
     cluster.other.clear();
@@ -99,7 +136,8 @@ pub async fn connect_member(path: &Path, context: Option<&str>) -> Result<(Clien
 
 /// A client for the hub that a move goes to.
 pub async fn connect_target(path: &Path, context: Option<&str>) -> Result<Client> {
-    Ok(open("the target", &read(path)?, context, "--to-context", Rights::Administrator).await?.0)
+    let (config, _) = select("the target", &read(path)?, context, "--to-context")?;
+    contact("the target", config, Rights::Administrator).await
 }
 
 /// Merges the files in KUBECONFIG, and like kubectl skips files that do not exist.
@@ -153,13 +191,12 @@ fn context_name<'a>(kubeconfig: &'a Kubeconfig, asked: Option<&'a str>) -> Optio
     asked.filter(|name| !name.is_empty()).or(kubeconfig.current_context.as_deref())
 }
 
-async fn open(
+fn select(
     who: &str,
     kubeconfig: &Kubeconfig,
     context: Option<&str>,
     flag: &str,
-    rights: Rights,
-) -> Result<(Client, Cluster)> {
+) -> Result<(kube::Config, Cluster)> {
     let names: Vec<_> = kubeconfig.contexts.iter().map(|named| named.name.as_str()).collect();
     let choices = if names.is_empty() {
         "it has none".into()
@@ -178,21 +215,33 @@ async fn open(
         .map_err(|_| anyhow!("{who}'s kubeconfig lacks the cluster {:?}; add it", chosen.cluster))?;
     let config = kubeconfig::config(&cluster, user)
         .map_err(|error| anyhow!("{who}'s kubeconfig cannot be used: {error}"))?;
-    Ok((contact(who, config, rights).await?, cluster))
+    Ok((config, cluster))
 }
 
+/// A command's client, once the server has answered it.
 async fn contact(who: &str, config: kube::Config, rights: Rights) -> Result<Client> {
-    let server = config.cluster_url.to_string();
-    let server = server.trim_end_matches('/');
-    let client = tokio::time::timeout(LOGIN_TIMEOUT, tokio::task::spawn_blocking(|| Client::connect(config)))
+    let (server, client) = (address(&config), make_client(who, config).await?.retrying());
+    let answer = client.with_deadline(CONNECT_TIMEOUT).cluster_uid().await;
+    check_answer(who, &server, answer, rights).map(|()| client)
+}
+
+fn address(config: &kube::Config) -> String {
+    config.cluster_url.to_string().trim_end_matches('/').into()
+}
+
+async fn make_client(who: &str, config: kube::Config) -> Result<Client> {
+    tokio::time::timeout(LOGIN_TIMEOUT, tokio::task::spawn_blocking(|| Client::connect(config)))
         .await
         .map_err(|_| anyhow!("the exec plugin in {who}'s kubeconfig did not finish; try it with kubectl"))??
         .map_err(|error| {
             anyhow!("the credentials in {who}'s kubeconfig cannot be used ({error}); try them with kubectl")
-        })?;
-    match client.with_deadline(CONNECT_TIMEOUT).cluster_uid().await {
-        Ok(_) => Ok(client),
-        Err(error) if rights == Rights::AnyUser && error.code() == Some(403) => Ok(client),
+        })
+}
+
+fn check_answer(who: &str, server: &str, answer: Result<String, Error>, rights: Rights) -> Result<()> {
+    match answer {
+        Ok(_) => Ok(()),
+        Err(error) if rights == Rights::AnyUser && error.code() == Some(403) => Ok(()),
         Err(error @ Error::Refused(_)) if matches!(error.code(), Some(401 | 403)) => {
             bail!("{who} at {server} refuses this user ({error}); use an administrator's credentials")
         }

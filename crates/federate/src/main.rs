@@ -8,9 +8,11 @@ mod approve;
 mod cluster_set;
 mod dns;
 mod drain;
+mod hosted;
 mod hub_move;
 mod input;
 mod kubeconfig;
+mod listen;
 mod manifests;
 mod membership;
 mod output;
@@ -20,6 +22,7 @@ mod prune;
 mod run;
 #[cfg(feature = "sandbox")]
 mod sandbox;
+mod signals;
 #[cfg(test)]
 #[path = "../../../e2e/compatibility/snapshot.rs"]
 mod snapshot;
@@ -147,6 +150,8 @@ enum Command {
     #[cfg(feature = "sandbox")]
     #[command(hide = true)]
     SimulateNodes(sandbox::SimulateArgs),
+    #[command(subcommand, hide = true)]
+    Hosted(hosted::Command),
 }
 
 /// Parses the command line. Under the name `kubectl-federate`, the program is a kubectl plugin and its usage says so.
@@ -174,6 +179,7 @@ async fn main() -> ExitCode {
         #[cfg(feature = "sandbox")]
         Command::SimulateNodes(args) => sandbox::simulate(args).await,
         Command::Run(args) => run::run(&hub, *args).await,
+        Command::Hosted(command) => hosted::run(&hub, command).await,
         Command::Join(args) => membership::join(&hub, args).await,
         Command::Unjoin(args) => membership::unjoin(&hub, args).await,
         Command::Rotate(args) => membership::rotate(&hub, args).await,

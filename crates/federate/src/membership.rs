@@ -6,12 +6,12 @@ use anyhow::{Result, bail};
 use federate_admin::{
     inspect::{Inspector, JoinEffect, JoinPreview},
     membership,
-    membership::{Join, Purge, Unjoin},
+    membership::{Direct, Join, Purge, Unjoin},
 };
 use federate_api::check_name;
 
 use crate::{
-    kubeconfig::{HubArgs, connect_member},
+    kubeconfig::{HubArgs, connect_member, read_certificate},
     output::confirm,
     say,
 };
@@ -26,6 +26,12 @@ pub struct JoinArgs {
     /// The member's context [default: the current one].
     #[arg(long, value_name = "NAME")]
     cluster_context: Option<String>,
+    /// The API server's own address, if the kubeconfig names a proxy that takes no ServiceAccount token.
+    #[arg(long, value_name = "URL", value_parser = https_url)]
+    cluster_server: Option<String>,
+    /// The authorities of --cluster-server's certificate [default: those that the member gives its pods].
+    #[arg(long, value_name = "FILE", requires = "cluster_server")]
+    cluster_certificate_authority: Option<PathBuf>,
     /// A label for the member's Cluster. May be repeated.
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
@@ -50,7 +56,8 @@ pub struct JoinArgs {
 pub struct RotateArgs {
     /// The member's name.
     name: String,
-    /// An administrator's kubeconfig for the member, required if the member was joined with --namespaces.
+    /// An administrator's kubeconfig for the member, required if the member was joined with --namespaces, or if its
+    /// certificate is no longer trusted.
     #[arg(long, value_name = "FILE")]
     cluster_kubeconfig: Option<PathBuf>,
     /// The member's context [default: the current one].
@@ -80,6 +87,11 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
+fn https_url(text: &str) -> Result<String, &'static str> {
+    let url = text.parse::<hyper::Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
+    url.map(|_| text.into()).ok_or("write it as https://HOST or https://HOST:PORT")
+}
+
 pub async fn join(hub: &HubArgs, args: JoinArgs) -> Result<()> {
     let name = &args.name;
     check_name(name)?;
@@ -88,7 +100,12 @@ pub async fn join(hub: &HubArgs, args: JoinArgs) -> Result<()> {
         connect_member(&args.cluster_kubeconfig, args.cluster_context.as_deref()).await?;
     let labels = args.labels.into_iter().collect();
     let path = std::path::absolute(&args.cluster_kubeconfig)?;
+    let authorities = args.cluster_certificate_authority.as_deref().map(read_certificate).transpose()?;
     let join = Join {
+        direct: args
+            .cluster_server
+            .as_deref()
+            .map(|server| Direct { server, authorities: authorities.as_deref() }),
         name,
         namespaces: &args.namespaces,
         cluster_set: args.cluster_set.as_deref(),
@@ -181,9 +198,10 @@ pub async fn rotate(hub: &HubArgs, args: RotateArgs) -> Result<()> {
     check_name(&args.name)?;
     let hub = hub.connect().await?;
     let administrator = match &args.cluster_kubeconfig {
-        Some(path) => Some(connect_member(path, args.cluster_context.as_deref()).await?.0),
+        Some(path) => Some(connect_member(path, args.cluster_context.as_deref()).await?),
         None => None,
     };
+    let administrator = administrator.map(|(client, endpoint, _)| (client, endpoint));
     membership::rotate(&hub, &args.name, administrator.as_ref()).await?;
     say(format!("{} has a new credential, and the old one is revoked", args.name));
     Ok(())

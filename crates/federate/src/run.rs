@@ -1,28 +1,34 @@
 //! `federate run`.
 
-mod listen;
 mod testing;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use axum::{Router, extract::State, http::StatusCode, routing::get};
 use federate_api::DefaultPlacement;
 use federate_controllers::Controller;
 use federate_core::{DefaultDeletion, Settings};
-use federate_state::Environment;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-    sync::watch,
-};
+use federate_state::{Environment, StartError};
+use tokio::sync::watch;
 
-use crate::kubeconfig::HubArgs;
+use crate::{
+    kubeconfig::{HubArgs, Rights, retry_while_down},
+    listen,
+    signals::stop_signal,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to serve /healthz, /readyz and /metrics.
-    #[arg(long, default_value = "127.0.0.1:9470", value_name = "ADDR")]
+    /// Where to serve /healthz, /readyz and /metrics. :PORT means every address.
+    #[arg(long, default_value = "127.0.0.1:9470", value_name = "ADDR", value_parser = listen::address)]
     listen: SocketAddr,
     /// The name that marks this federation's copies. The first run stores it [default: generated].
     #[arg(long, value_name = "NAME")]
@@ -72,9 +78,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
     let zone = args.dns.check()?;
-    let listener = TcpListener::bind(args.listen).await.map_err(|error| {
-        anyhow!("cannot listen on {} ({error}); choose another address with --listen", args.listen)
-    })?;
+    let listener = listen::bind(args.listen).await?;
     let settings = Settings {
         default_placement: args.default_placement,
         default_deletion: args.default_deletion.map(|choice| match choice {
@@ -90,45 +94,41 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
         timers: testing::timers()?,
         ..Settings::default()
     };
-    let hub = hub.connect().await?;
-    let dns = match zone {
-        Some(zone) => Some(args.dns.open(zone, &hub).await?),
-        None => None,
-    };
     let address = listener.local_addr()?;
     let instance = instance(address);
-    let install = async || {
-        let environment = Environment::real(hub.clone());
-        let name = args.federation_name.as_deref();
-        let controller =
-            Controller::install(environment, dns.clone(), name, instance.clone(), settings).await?;
-        tracing::info!(federation = controller.federation(), listen = %address, "running");
-        anyhow::Ok(Arc::new(controller))
-    };
-    let current = watch::Sender::new(install().await?);
+    let current = watch::Sender::new(None);
     let control = async {
+        let hub = hub.await_server("the hub", Rights::Administrator).await?;
+        let dns = match zone {
+            Some(zone) => Some(args.dns.open(zone, &hub).await?),
+            None => None,
+        };
+        let install = || {
+            let (environment, name) = (Environment::real(hub.clone()), args.federation_name.as_deref());
+            Controller::install(environment, dns.clone(), name, instance.clone(), settings)
+        };
         loop {
-            let controller = current.borrow().clone();
+            let controller =
+                Arc::new(retry_while_down("the hub", &install, StartError::failed_request).await?);
+            tracing::info!(federation = controller.federation(), listen = %address, "running");
+            current.send_replace(Some(controller.clone()));
             tokio::select! {
                 never = controller.run() => match never {},
                 () = controller.superseded() => tracing::info!("starting afresh, since a move has changed the hub"),
             }
-            match install().await {
-                Ok(next) => drop(current.send_replace(next)),
-                Err(error) => return error,
-            }
         }
     };
 
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = stop_signal()?;
     tokio::select! {
-        error = control => return Err(error),
+        failure = control => return failure,
         never = listen::serve(listener, routes(current.subscribe())) => match never {},
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     let last = current.borrow().clone();
-    last.resign().await;
+    if let Some(last) = last {
+        last.resign().await;
+    }
     Ok(())
 }
 
@@ -144,23 +144,33 @@ fn instance(listen: SocketAddr) -> String {
     format!("{host}_{listen}_{}", place.unwrap_or_else(|| format!("{:016x}", rand::random::<u64>())))
 }
 
-type Current = watch::Receiver<Arc<Controller>>;
+/// The controller, once the hub has answered.
+type Current = watch::Receiver<Option<Arc<Controller>>>;
 
 fn routes(controller: Current) -> Router {
-    let ready = |State(controller): State<Current>| async move {
-        if controller.borrow().is_ready() {
-            (StatusCode::OK, "ok\n")
-        } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "not in step with the hub\n")
-        }
+    let verdict = |is_ready, lack| {
+        if is_ready { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, lack) }
+    };
+    let ready = move |State(controller): State<Current>| async move {
+        verdict(
+            controller.borrow().as_deref().is_some_and(Controller::is_ready),
+            "not in step with the hub\n",
+        )
+    };
+    // The DNS server outlives a controller, and keeps its records while the next one starts.
+    let had_records = Arc::new(AtomicBool::new(false));
+    let can_answer = move |State(controller): State<Current>| async move {
+        let has_records = controller.borrow().as_deref().is_some_and(Controller::has_dns_records);
+        verdict(had_records.fetch_or(has_records, Ordering::Relaxed) || has_records, "no DNS records yet\n")
+    };
+    let metrics = |State(controller): State<Current>| async move {
+        controller.borrow().as_deref().map_or_else(Controller::metrics_before_start, Controller::metrics)
     };
     Router::new()
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(ready))
-        .route(
-            "/metrics",
-            get(|State(controller): State<Current>| async move { controller.borrow().metrics() }),
-        )
+        .route("/readyz/dns", get(can_answer))
+        .route("/metrics", get(metrics))
         .merge(testing::routes())
         .with_state(controller)
 }

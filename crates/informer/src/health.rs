@@ -88,7 +88,7 @@ impl From<Error> for Fault {
         };
         let message = match reason {
             Reason::CredentialRefused => {
-                format!("{error}; run `federate join` again to renew the credential")
+                format!("{error}; run `federate join` again, or `federate rotate` with --cluster-kubeconfig")
             }
             _ => error.to_string(),
         };

@@ -119,8 +119,6 @@ impl Commands<'_> {
             path_flag("etcd-cafile", etcd.join("ca.crt")),
             path_flag("etcd-certfile", etcd.join("client.crt")),
             path_flag("etcd-keyfile", etcd.join("client.key")),
-            // Distinct ranges, so that an address copied from another cluster is refused.
-            format!("--service-cluster-ip-range=10.{}.0.0/16", 96 + u16::from(cluster.number)),
             path_flag("egress-selector-config-file", self.layout.config(EGRESS)),
         ];
         args.extend(words(
@@ -134,8 +132,13 @@ impl Commands<'_> {
                 "--feature-gates=WatchList=false,MutatingAdmissionPolicy=true".to_owned(),
                 "--runtime-config=admissionregistration.k8s.io/v1beta1=true".to_owned(),
                 format!("--disable-admission-plugins={HUB_DISABLED_ADMISSION}"),
+                // The hub takes the Services of the whole fleet, whatever their families.
+                "--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112".to_owned(),
+                "--service-node-port-range=30000-65535".to_owned(),
             ]);
         } else {
+            // Distinct ranges, so that an address copied from another cluster is refused.
+            args.push(format!("--service-cluster-ip-range=10.{}.0.0/16", 96 + u16::from(cluster.number)));
             args.push("--feature-gates=WatchList=false".to_owned());
             args.push(format!("--disable-admission-plugins={MEMBER_DISABLED_ADMISSION}"));
         }

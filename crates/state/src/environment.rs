@@ -50,7 +50,25 @@ impl Connector for Real {
     }
 }
 
+/// Real members, whose clients retry after a 429.
+struct Retrying;
+
+impl Connector for Retrying {
+    fn connect<'a>(
+        &'a self,
+        kubeconfig: &'a [u8],
+        server: &'a str,
+    ) -> BoxFuture<'a, Result<Client, credential::Error>> {
+        Box::pin(async { Ok(credential::connect(kubeconfig, server).await?.retrying()) })
+    }
+}
+
 impl Environment {
+    /// Like [`Environment::real`], for a command: see [`Client::retrying`].
+    pub fn of_command(hub: Client) -> Self {
+        Self { connector: Arc::new(Retrying), ..Self::real(hub) }
+    }
+
     /// Real members and real time.
     pub fn real(hub: Client) -> Self {
         Self { hub, connector: Arc::new(Real), clock: Arc::new(Real) }

@@ -1,6 +1,6 @@
-{{/* Short enough that every suffix fits a label. */}}
+{{/* Fit for a Service, whose name begins with a letter and has no dot, and short enough for every suffix. */}}
 {{- define "federate.name" -}}
-{{ .Release.Name | trunc 40 | trimSuffix "-" }}
+{{ regexReplaceAll "^[0-9]" .Release.Name "federate-${0}" | replace "." "-" | trunc 40 | trimAll "-" }}
 {{- end }}
 
 {{/* The templates below that take a list take the root context and a component's name. */}}
@@ -20,18 +20,23 @@ labels:
   app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- end }}
 
-{{/* Also takes the component's values, and whatever must restart its pods by changing. */}}
+{{/* Also takes the component's values, and last, any text that must restart its pods by changing. */}}
 {{- define "federate.podMetadata" -}}
 labels:
   {{- include "federate.selector" . | nindent 2 }}
-annotations:
-  {{- merge (dict "checksum/config" (index . 3 | toJson | sha256sum)) (index . 2).podAnnotations | toYaml | nindent 2 }}
+{{- $annotations := deepCopy (index . 2).podAnnotations }}
+{{- range slice . 3 }}
+{{- $_ := set $annotations "checksum/config" (sha256sum .) }}
+{{- end }}
+{{- with $annotations }}
+annotations: {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{- define "federate.podSpec" -}}
 {{- $values := (first .).Values -}}
-# Nothing here talks to the host cluster.
-automountServiceAccountToken: false
+# Only the operator talks to the host cluster.
+automountServiceAccountToken: {{ eq (index . 1) "operator" }}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
@@ -79,7 +84,20 @@ securityContext:
     {{- end }}
 {{- end }}
 
-{{/* Takes an HTTP action. Five minutes to start cover a first install, where everything waits for etcd. */}}
+{{/* An init container that runs `federate hosted` with the given name, against etcd. */}}
+{{- define "federate.initContainer" -}}
+{{- $root := first . -}}
+{{- $values := dict "image" ($root.Values.initImage | default $root.Values.controller.image) "resources" $root.Values.operator.resources -}}
+{{ include "federate.container" (append . $values) }}
+command:
+- federate
+- hosted
+- {{ index . 1 }}
+- --log-format={{ $root.Values.controller.logFormat }}
+- --hosts={{ include "federate.etcdHosts" $root | replace " " "," }}
+{{- end }}
+
+{{/* Takes an HTTP action. Five minutes to start cover a large database. */}}
 {{- define "federate.liveness" -}}
 startupProbe: {httpGet: {{ toJson . }}, periodSeconds: 2, timeoutSeconds: 5, failureThreshold: 150}
 livenessProbe: {httpGet: {{ toJson . }}, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 6}
@@ -99,4 +117,15 @@ readinessProbe: {httpGet: {{ toJson . }}, periodSeconds: 2, timeoutSeconds: 5, f
 
 {{- define "federate.apiHost" -}}
 {{ include "federate.name" . }}-apiserver.{{ .Release.Namespace }}.svc
+{{- end }}
+
+{{/*
+Two fifths of etcd's volume, in bytes, since defragmenting writes a second copy and the log needs room too. etcd advises
+against more than 8 GiB.
+*/}}
+{{- define "federate.etcdQuota" -}}
+{{- $size := .Values.etcd.storage.size -}}
+{{- $units := dict "M" 1000000 "G" 1000000000 "T" 1000000000000 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $bytes := mul (regexFind "^[0-9]+" $size) (get $units (regexFind "[A-Za-z]+$" $size)) -}}
+{{- min (div (mul $bytes 2) 5) 8589934592 -}}
 {{- end }}

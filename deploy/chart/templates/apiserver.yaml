@@ -1,7 +1,6 @@
 {{- $name := include "federate.name" . }}
 {{- $values := .Values.apiServer }}
 {{- $this := list . "apiserver" $values }}
-{{- $issued := (include "federate.credentials" . | fromJson).issued }}
 {{- $config := include "federate.apiServerConfig" . }}
 {{- $external := .Values.etcd.external }}
 {{- $etcd := $external.endpoints }}
@@ -47,9 +46,16 @@ spec:
       {{- include "federate.selector" $this | nindent 6 }}
   template:
     metadata:
-      {{- include "federate.podMetadata" (append $this (list $config (pick $issued "apiserver" "etcd-client"))) | nindent 6 }}
+      {{- include "federate.podMetadata" (append $this $config) | nindent 6 }}
     spec:
       {{- include "federate.podSpec" $this | nindent 6 }}
+      {{- if not $external.endpoints }}
+      initContainers:
+      - {{ include "federate.initContainer" (list . "await-etcd") | indent 8 | trim }}
+        args: [--tls=/etc/federate/etcd]
+        volumeMounts:
+        - {name: etcd, mountPath: /etc/federate/etcd, readOnly: true}
+      {{- end }}
       containers:
       - {{ include "federate.container" $this | indent 8 | trim }}
         command: [kube-apiserver]
@@ -74,6 +80,7 @@ spec:
         - --etcd-certfile=/etc/federate/etcd/tls.crt
         - --etcd-keyfile=/etc/federate/etcd/tls.key
         - --service-cluster-ip-range={{ $values.serviceRange }}
+        - --service-node-port-range=30000-65535
         - --egress-selector-config-file=/etc/federate/config/egress.yaml
         # No pod looks for the hub through its own `kubernetes` Service.
         - --advertise-address=127.0.0.1
@@ -107,7 +114,7 @@ spec:
       - name: config
         configMap: {name: {{ $name }}-apiserver}
       - name: tls
-        secret: {secretName: {{ $name }}-apiserver}
+        {{- include "federate.tlsVolume" $this | nindent 8 }}
       - name: keys
         secret:
           secretName: {{ $name }}-keys
@@ -115,4 +122,8 @@ spec:
           - {key: encryption.json, path: encryption.json}
           - {key: service-account.key, path: service-account.key}
       - name: etcd
-        secret: {secretName: {{ if $external.endpoints }}{{ quote $external.secret }}{{ else }}{{ $name }}-etcd-client{{ end }}}
+        {{- if $external.endpoints }}
+        secret: {secretName: {{ quote $external.secret }}}
+        {{- else }}
+        {{- include "federate.tlsVolume" (list . "etcd-client") | nindent 8 }}
+        {{- end }}

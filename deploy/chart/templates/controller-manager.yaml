@@ -1,6 +1,5 @@
 {{- $values := .Values.controllerManager }}
 {{- $this := list . "controller-manager" $values }}
-{{- $issued := (include "federate.credentials" . | fromJson).issued }}
 {{- $health := dict "scheme" "HTTPS" "port" "https" "path" "/healthz" }}
 apiVersion: apps/v1
 kind: Deployment
@@ -13,7 +12,7 @@ spec:
       {{- include "federate.selector" $this | nindent 6 }}
   template:
     metadata:
-      {{- include "federate.podMetadata" (append $this (get $issued "controller-manager")) | nindent 6 }}
+      {{- include "federate.podMetadata" $this | nindent 6 }}
     spec:
       {{- include "federate.podSpec" $this | nindent 6 }}
       containers:
@@ -38,6 +37,9 @@ spec:
         {{- include "federate.readiness" $health | nindent 8 }}
         volumeMounts:
         - {name: hub, mountPath: /etc/federate/hub, readOnly: true}
+        - {name: tls, mountPath: /etc/federate/tls, readOnly: true}
       volumes:
       - name: hub
-        secret: {secretName: {{ include "federate.name" . }}-controller-manager}
+        configMap: {name: {{ include "federate.name" . }}-kubeconfig}
+      - name: tls
+        {{- include "federate.tlsVolume" $this | nindent 8 }}

@@ -1,7 +1,6 @@
 {{- $name := printf "%s-controller" (include "federate.name" .) }}
 {{- $values := .Values.controller }}
 {{- $this := list . "controller" $values }}
-{{- $issued := (include "federate.credentials" . | fromJson).issued }}
 {{- $dns := .Values.dns }}
 {{- $embedded := eq $dns.provider "embedded" }}
 # It has no rights in the host cluster. Clouds tie their own credentials to it.
@@ -17,13 +16,17 @@ metadata:
   {{- include "federate.metadata" $this | nindent 2 }}
 spec:
   clusterIP: None
-  # Metrics matter most while the hub is down, when no pod is ready.
+  # Metrics matter most while the hub is down, when pods may not be ready.
   publishNotReadyAddresses: true
   selector:
     {{- include "federate.selector" $this | nindent 4 }}
   ports:
   - {name: metrics, port: 9470, targetPort: metrics}
 {{- if $embedded }}
+{{- $isMixed := and (eq $dns.service.type "LoadBalancer") (gt (len $dns.service.protocols) 1) }}
+{{- if and $isMixed .Release.IsInstall (contains "-eks-" .Capabilities.KubeVersion.Version) (not $dns.service.annotations) }}
+{{- fail "EKS would give the DNS Service no load balancer, since it has both UDP and TCP; set dns.service.annotations, as docs/operations.md describes" }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -32,13 +35,12 @@ metadata:
   annotations: {{ toJson $dns.service.annotations }}
 spec:
   type: {{ $dns.service.type }}
-  # No pod is ready while the hub is down, but each goes on answering.
-  publishNotReadyAddresses: true
   selector:
     {{- include "federate.selector" $this | nindent 4 }}
   ports:
-  - {name: dns-udp, port: 53, protocol: UDP, targetPort: dns-udp}
-  - {name: dns-tcp, port: 53, protocol: TCP, targetPort: dns-tcp}
+  {{- range $dns.service.protocols }}
+  - {name: dns-{{ lower . }}, port: 53, protocol: {{ . }}, targetPort: dns-{{ lower . }}}
+  {{- end }}
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -54,7 +56,7 @@ spec:
       {{- include "federate.selector" $this | nindent 6 }}
   template:
     metadata:
-      {{- include "federate.podMetadata" (append $this $issued.controller) | nindent 6 }}
+      {{- include "federate.podMetadata" $this | nindent 6 }}
     spec:
       {{- include "federate.podSpec" $this | nindent 6 }}
       serviceAccountName: {{ $name }}
@@ -63,7 +65,7 @@ spec:
         command: [federate, run]
         args:
         - --kubeconfig=/etc/federate/hub/kubeconfig
-        - --listen=0.0.0.0:9470
+        - --listen=:9470
         - --default-placement={{ $values.defaultPlacement }}
         {{- with $values.federationName }}
         - --federation-name={{ . }}
@@ -84,7 +86,7 @@ spec:
         - --dns-name-server={{ . }}
         {{- end }}
         {{- if $embedded }}
-        - --dns-listen=0.0.0.0:1053
+        - --dns-listen=:1053
         {{- end }}
         {{- if $dns.tsigSecret }}
         - --dns-tsig-key-file=/etc/federate/tsig/tsig.key
@@ -102,9 +104,16 @@ spec:
         - {name: dns-tcp, containerPort: 1053, protocol: TCP}
         {{- end }}
         {{- include "federate.liveness" (dict "port" "metrics" "path" "/healthz") | nindent 8 }}
-        {{- include "federate.readiness" (dict "port" "metrics" "path" "/readyz") | nindent 8 }}
+        {{- /* A DNS server is ready when it can answer, which it still can while the hub is down. */}}
+        {{- include "federate.readiness" (dict "port" "metrics" "path" (ternary "/readyz/dns" "/readyz" $embedded)) | nindent 8 }}
+        {{- if $embedded }}
+        # Time for the Service and its load balancer to drop this pod.
+        lifecycle:
+          preStop: {sleep: {seconds: 10}}
+        {{- end }}
         volumeMounts:
         - {name: hub, mountPath: /etc/federate/hub, readOnly: true}
+        - {name: hub-tls, mountPath: /etc/federate/tls, readOnly: true}
         {{- if $dns.tsigSecret }}
         - {name: tsig, mountPath: /etc/federate/tsig, readOnly: true}
         {{- end }}
@@ -113,7 +122,9 @@ spec:
         {{- end }}
       volumes:
       - name: hub
-        secret: {secretName: {{ $name }}}
+        configMap: {name: {{ include "federate.name" . }}-kubeconfig}
+      - name: hub-tls
+        {{- include "federate.tlsVolume" $this | nindent 8 }}
       {{- with $dns.tsigSecret }}
       - name: tsig
         secret: {secretName: {{ quote . }}}

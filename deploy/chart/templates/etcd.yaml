@@ -8,7 +8,8 @@
 {{- end }}
 {{- if not $values.external.endpoints }}
 {{- $this := list . "etcd" $values }}
-{{- $issued := (include "federate.credentials" . | fromJson).issued }}
+{{- $state := dict "configMapKeyRef" (dict "name" (printf "%s-state" (include "federate.name" .)) "key" "etcd") }}
+{{- $podName := dict "fieldRef" (dict "fieldPath" "metadata.name") }}
 {{- $self := printf "$(POD_NAME).%s.%s.svc" $name .Release.Namespace }}
 {{- $peers := list }}
 {{- range include "federate.etcdHosts" . | splitList " " }}
@@ -42,9 +43,22 @@ spec:
       {{- include "federate.selector" $this | nindent 6 }}
   template:
     metadata:
-      {{- include "federate.podMetadata" (append $this $issued.etcd) | nindent 6 }}
+      {{- include "federate.podMetadata" $this | nindent 6 }}
     spec:
       {{- include "federate.podSpec" $this | nindent 6 }}
+      initContainers:
+      - {{ include "federate.initContainer" (list . "prepare-etcd") | indent 8 | trim }}
+        args:
+        - --tls=/etc/federate/tls
+        - --member={{ $self }}
+        - --data-dir=/var/lib/etcd/data
+        - --state=$(STATE)
+        env:
+        - {name: POD_NAME, valueFrom: {{ toJson $podName }}}
+        - {name: STATE, valueFrom: {{ toJson $state }}}
+        volumeMounts:
+        - {name: data, mountPath: /var/lib/etcd, readOnly: true}
+        - {name: tls, mountPath: /etc/federate/tls, readOnly: true}
       containers:
       - {{ include "federate.container" $this | indent 8 | trim }}
         command: [etcd]
@@ -64,28 +78,31 @@ spec:
         - --{{ . }}key-file=/etc/federate/tls/tls.key
         {{- end }}
         - --logger=zap
-        - --enable-grpc-gateway=false
+        - --quota-backend-bytes={{ include "federate.etcdQuota" . }}
+        # A member that has lost its volume is removed and added again. The check would refuse that while another is down.
+        - --strict-reconfig-check=false
         # Frequent snapshots bound the memory that the raft log holds.
         - --snapshot-count=10000
         {{- range $values.extraArgs }}
         - {{ toJson . }}
         {{- end }}
         env:
-        - name: POD_NAME
-          valueFrom: {fieldRef: {fieldPath: metadata.name}}
+        - {name: POD_NAME, valueFrom: {{ toJson $podName }}}
+        - {name: ETCD_INITIAL_CLUSTER_STATE, valueFrom: {{ toJson $state }}}
         ports:
         - {name: client, containerPort: 2379}
         - {name: peer, containerPort: 2380}
         - {name: metrics, containerPort: 2381}
         {{- /* A restart would mend neither a lost quorum nor a full database. */}}
         {{- include "federate.liveness" (dict "port" "metrics" "path" "/health?serializable=true&exclude=NOSPACE") | nindent 8 }}
-        {{- include "federate.readiness" (dict "port" "metrics" "path" "/health") | nindent 8 }}
+        {{- /* An upgrade that raises the quota must get past a full database. */}}
+        {{- include "federate.readiness" (dict "port" "metrics" "path" "/health?exclude=NOSPACE") | nindent 8 }}
         volumeMounts:
         - {name: data, mountPath: /var/lib/etcd}
         - {name: tls, mountPath: /etc/federate/tls, readOnly: true}
       volumes:
       - name: tls
-        secret: {secretName: {{ $name }}}
+        {{- include "federate.tlsVolume" $this | nindent 8 }}
   volumeClaimTemplates:
   - apiVersion: v1
     kind: PersistentVolumeClaim

@@ -1,23 +1,15 @@
-{{- $credentials := include "federate.credentials" . | fromJson }}
-{{- range $suffix := list "keys" "authority" }}
+{{- $certificates := include "federate.certificates" . | fromJson }}
+# The operator fills in these Secrets. They have no data here, so that no upgrade or sync replaces it.
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "federate.metadata" (list . "admin") | nindent 2 }}
+{{- range $component, $certificate := $certificates }}
+{{- if $certificate.signer }}
 ---
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "federate.metadata" (list $ $suffix) | nindent 2 }}
-  annotations:
-    # etcd's volumes outlive the release too.
-    helm.sh/resource-policy: keep
-# A tool that renders the chart without reading the cluster must fail, not replace these.
-immutable: true
-data: {{ get $credentials $suffix | toJson }}
+  {{- include "federate.metadata" (list $ (printf "%s-tls" $component)) | nindent 2 }}
 {{- end }}
-{{- range $suffix, $secret := $credentials.issued }}
----
-apiVersion: v1
-kind: Secret
-metadata:
-  {{- include "federate.metadata" (list $ $suffix) | nindent 2 }}
-  annotations: {{ toJson $secret.annotations }}
-data: {{ toJson $secret.data }}
 {{- end }}

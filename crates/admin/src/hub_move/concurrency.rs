@@ -16,8 +16,8 @@ const CONCURRENCY: usize = 128;
 const LARGE_OBJECT_BYTES: usize = 64 << 10;
 /// Equal to the API server's own deadline, since a request may wait behind all the others.
 const DEADLINE: Duration = Duration::from_secs(60);
-/// How often a write is sent to a server that keeps asking for fewer requests.
-const MAX_ATTEMPTS: usize = 30;
+/// How often a write is sent again to a server that keeps asking for fewer requests. A move's own load causes that.
+const RETRIES: u32 = 29;
 
 /// Objects, each with its result from the last pass.
 pub type Batch<'a, T> = Vec<(&'a Item, T)>;
@@ -43,17 +43,9 @@ pub async fn pass<'a, S, T>(
     Ok(results)
 }
 
-/// Makes one request, and again after each 429, which means that the request was not carried out.
+/// Makes one request of a pass.
 pub async fn call(hub: &Client, key: &Key, verb: Verb<'_>) -> Result<Value, Error> {
-    let hub = hub.with_deadline(DEADLINE);
-    let mut attempts = 1..MAX_ATTEMPTS;
-    loop {
-        hub.wait_out_throttle().await;
-        match hub.call(key, verb).await {
-            Err(error) if error.code() == Some(429) && attempts.next().is_some() => {}
-            answer => return answer,
-        }
-    }
+    hub.with_deadline(DEADLINE).with_retries(RETRIES).call(key, verb).await
 }
 
 #[cfg(test)]
@@ -100,7 +92,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn writes_wait_for_a_busy_server_but_not_for_ever() {
         assert_eq!(three_writes(5).await, (vec![], 8));
-        assert_eq!(three_writes(usize::MAX).await, (vec![Some(429); 3], 3 * MAX_ATTEMPTS));
+        assert_eq!(three_writes(usize::MAX).await, (vec![Some(429); 3], 3 * 30));
     }
 
     /// The most jobs that were under way at once, for 200 objects of this size.

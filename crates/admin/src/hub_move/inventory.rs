@@ -94,6 +94,11 @@ impl Item {
         let Key { namespace, name, resource } = &self.key;
         let is_installed = match resource.group {
             "apiextensions.k8s.io" | "admissionregistration.k8s.io" => name.ends_with(".federate.dev"),
+            // A role that an administrator has changed goes with the federation.
+            "rbac.authorization.k8s.io" => {
+                install::roles::for_tenants().iter().any(|(key, _)| *key == self.key)
+                    && !install::roles::is_customized(&self.key, &self.object)
+            }
             _ if self.key.is_namespace() => &**name == SYSTEM_NAMESPACE,
             _ => [PauseState::key(), install::name_key(), install::settings_key()].contains(&self.key),
         };

@@ -59,7 +59,8 @@ impl Inspector {
     pub async fn open(hub: Client) -> Result<Self, CommandError> {
         let identity = identity(&hub).await?;
         let settings = install::stored_settings(&hub).await.map_err(CommandError::Hub)?;
-        let caches = Arc::new(Caches::new(Environment::real(hub), &identity, settings, Purpose::Command));
+        let caches =
+            Arc::new(Caches::new(Environment::of_command(hub), &identity, settings, Purpose::Command));
         let running = caches.clone();
         let task = AbortOnDropHandle::new(tokio::spawn(async move { match running.run().await {} }));
 

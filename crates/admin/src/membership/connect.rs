@@ -41,6 +41,7 @@ pub async fn connect(identity: &Identity, cluster: &Cluster, secret: &Value) -> 
     let kubeconfig = kubeconfig_in(secret).ok_or("its credential is missing")?;
     let client =
         credential::connect(&kubeconfig, &cluster.spec.server).await.map_err(|error| error.to_string())?;
+    let client = client.retrying();
     let link =
         Link { client, cluster_uid: cluster.spec.cluster_uid.clone(), claim: Some(claim(identity, cluster)) };
     let verified = link.verify(&link.client.with_deadline(CONNECT_TIMEOUT)).await;

@@ -7,11 +7,11 @@ use federate_api::{
 };
 use federate_client::{Client, Verb, credential};
 use federate_core::{
-    kinds::{Kind, Secret},
+    kinds::{ConfigMap, Kind, Secret},
     model::text,
 };
 use federate_state::{credential::kubeconfig_in, explain::explain};
-use kube::config::Kubeconfig;
+use kube::config::{Cluster as Endpoint, Kubeconfig};
 use serde_json::{Value, json};
 
 use super::{CLUSTER_UID, Error};
@@ -21,7 +21,7 @@ pub fn credential_key(spec: &ClusterSpec) -> Key {
     Secret.resource().key(SYSTEM_NAMESPACE, &spec.secret_ref.name)
 }
 
-pub fn kubeconfig(endpoint: &kube::config::Cluster, token: &str) -> String {
+pub fn kubeconfig(endpoint: &Endpoint, token: &str) -> String {
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -33,19 +33,34 @@ pub fn kubeconfig(endpoint: &kube::config::Cluster, token: &str) -> String {
     kubeconfig.to_string()
 }
 
-/// Connects with the credential as the controller will. A new token and binding take a moment to be honoured.
-pub async fn verify_credential(kubeconfig: &str, server: &str) -> Result<Client, Error> {
-    let client = credential::connect(kubeconfig.as_bytes(), server)
+/// Connects with the token as the controller will. A new token and binding take a moment to be honoured. The outer
+/// error is the command's own, and the inner one the member's answer.
+pub async fn try_token(
+    endpoint: &Endpoint,
+    token: &str,
+) -> Result<Result<Client, federate_client::Error>, Error> {
+    let server = endpoint.server.as_deref().unwrap_or_default();
+    let client = credential::connect(kubeconfig(endpoint, token).as_bytes(), server)
         .await
-        .map_err(|error| Error::Refused(format!("the member's kubeconfig cannot be stored: {error}")))?;
-    if poll(5, || async { Ok(client.cluster_uid().await.ok()) }).await?.is_none() {
-        client.cluster_uid().await.map_err(|error| {
-            Error::Refused(format!(
-                "the member does not accept its own ServiceAccount tokens at {server}: {error}"
-            ))
-        })?;
-    }
-    Ok(client)
+        .map_err(|error| Error::Refused(format!("the member's kubeconfig cannot be stored: {error}")))?
+        .retrying();
+    let is_settled = || async {
+        let answer = client.cluster_uid().await;
+        Ok((!answer.is_err_and(|error| matches!(error.code(), Some(401 | 403)))).then_some(()))
+    };
+    poll(5, is_settled).await?;
+    Ok(client.cluster_uid().await.map(|_| client.clone()))
+}
+
+/// The authorities that a member tells its own pods to trust, encoded as in a kubeconfig. During a rotation they are
+/// both the old and the new one.
+pub async fn published_authorities(member: &Client) -> Result<Option<String>, Error> {
+    let key = ConfigMap.resource().key("kube-system", "kube-root-ca.crt");
+    let published = match member.get(&key).await {
+        Err(error) if error.code() == Some(403) => None,
+        other => other.map_err(Error::Member)?,
+    };
+    Ok(published.and_then(|published| Some(BASE64_STANDARD.encode(published["data"]["ca.crt"].as_str()?))))
 }
 
 /// Stores the credential in place of exactly the Secret that was `seen`, which is null if there was none. A new Secret
@@ -80,7 +95,7 @@ pub async fn store_credential(
 }
 
 /// The address in a stored credential, with its CA.
-pub fn endpoint_in(secret: &Value) -> Option<kube::config::Cluster> {
+pub fn endpoint_in(secret: &Value) -> Option<Endpoint> {
     let stored = Kubeconfig::from_yaml(str::from_utf8(&kubeconfig_in(secret)?).ok()?).ok()?;
     stored.clusters.into_iter().next()?.cluster
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use federate_api::{
     Cluster, ClusterSpec, Key, Labels, SecretRef, check_name,
     conditions::READY,
@@ -20,7 +21,7 @@ use super::{
     Error,
     account::Account,
     clusters,
-    credentials::{credential_key, kubeconfig, store_credential, verify_credential},
+    credentials::{credential_key, kubeconfig, published_authorities, store_credential, try_token},
     identity_if_no_move,
     naming::NameAssignment,
 };
@@ -33,6 +34,8 @@ pub struct Join<'a> {
     pub member: &'a Client,
     /// The member's address and CA, with no file paths.
     pub endpoint: &'a kube::config::Cluster,
+    /// Where the controller is to reach the API server, if `endpoint` is a proxy in front of it.
+    pub direct: Option<Direct<'a>>,
     /// Added to the member's Cluster. Existing labels stay.
     pub labels: &'a BTreeMap<String, String>,
     /// Takes the member from another hub of the same federation name, whose credential then stops working.
@@ -50,6 +53,15 @@ pub struct Join<'a> {
     pub source: (&'a str, &'a str),
 }
 
+/// A member's API server at its own address.
+#[derive(Clone, Copy)]
+pub struct Direct<'a> {
+    /// The URL.
+    pub server: &'a str,
+    /// The server's authorities in PEM. By default, those that the member gives its pods.
+    pub authorities: Option<&'a [u8]>,
+}
+
 /// Creates an account in the member and registers the member on the hub. Running the command again repairs what is
 /// missing. After a failure, what this run created is removed, but a rename in placement records stays. Returns the
 /// Cluster that was stored, or would be in a dry run.
@@ -59,10 +71,11 @@ pub async fn join(hub: &Client, join: &Join<'_>) -> Result<Cluster, Error> {
     let Identity { federation, hub_uid, .. } = identity_if_no_move(hub).await?;
     let existing = clusters(hub).await?;
     let known = existing.iter().find(|cluster| cluster.name_any() == name);
+    let endpoint = endpoint_to_store(join).await?;
     let mut spec = ClusterSpec {
         namespaces: check_namespaces(join.namespaces)?
             .or(known.and_then(|known| known.spec.namespaces.clone())),
-        server: join.endpoint.server.clone().unwrap_or_default(),
+        server: endpoint.server.clone().unwrap_or_default(),
         secret_ref: SecretRef { name: format!("cluster-{name}") },
         cluster_uid: join.member.cluster_uid().await.map_err(Error::Member)?,
         former_names: known.map(|known| known.spec.former_names.clone()).unwrap_or_default(),
@@ -124,8 +137,15 @@ pub async fn join(hub: &Client, join: &Join<'_>) -> Result<Cluster, Error> {
     let result = async {
         let stored = hub.get(&credential_key(&spec)).await.map_err(Error::Hub)?.unwrap_or_default();
         let token = account.ensure(&hub_uid, spec.namespaces.as_deref(), &mut in_member).await?;
-        let kubeconfig = kubeconfig(join.endpoint, &token);
-        verify_credential(&kubeconfig, &spec.server).await?;
+        let reached =
+            try_token(&endpoint, &token).await?.map_err(|error| token_refusal(join, &spec, &error))?;
+        if reached.cluster_uid().await.map_err(Error::Member)? != spec.cluster_uid {
+            return Err(Error::Refused(format!(
+                "{} is another cluster; correct --cluster-server",
+                spec.server
+            )));
+        }
+        let kubeconfig = kubeconfig(&endpoint, &token);
         if let Some(naming) = &mut naming {
             naming.rewrite().await?;
         }
@@ -156,6 +176,42 @@ pub async fn join(hub: &Client, join: &Join<'_>) -> Result<Cluster, Error> {
         tracing::warn!(%error, "cannot remove what the hub has under the member's former names");
     }
     Ok(joined)
+}
+
+async fn endpoint_to_store(join: &Join<'_>) -> Result<kube::config::Cluster, Error> {
+    let Some(Direct { server, authorities }) = join.direct else { return Ok(join.endpoint.clone()) };
+    let authorities = match authorities {
+        Some(pem) => BASE64_STANDARD.encode(pem),
+        None => published_authorities(join.member).await?.ok_or_else(|| {
+            Error::Refused(
+                "cannot read the member's kube-system/kube-root-ca.crt; pass --cluster-certificate-authority"
+                    .into(),
+            )
+        })?,
+    };
+    Ok(kube::config::Cluster {
+        server: Some(server.into()),
+        certificate_authority_data: Some(authorities),
+        proxy_url: join.endpoint.proxy_url.clone(),
+        ..Default::default()
+    })
+}
+
+fn token_refusal(join: &Join<'_>, spec: &ClusterSpec, error: &federate_client::Error) -> Error {
+    let server = &spec.server;
+    Error::Refused(match (join.direct, error) {
+        (None, _) => format!(
+            "the member does not accept its own ServiceAccount tokens at {server}: {error}; if that is a proxy, such \
+             as GKE's Connect gateway or Rancher's, pass the API server's own address as --cluster-server"
+        ),
+        (Some(_), federate_client::Error::Certificate(_)) => format!(
+            "the certificate of {server} is not trusted: {error}; check --cluster-server, or pass \
+             --cluster-certificate-authority"
+        ),
+        (Some(_), _) => {
+            format!("cannot use the member's new token at {server}: {error}; check --cluster-server")
+        }
+    })
 }
 
 fn check_set(set: &str, spec: &ClusterSpec, known: Option<&Cluster>) -> Result<(), Error> {

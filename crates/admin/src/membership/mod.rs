@@ -17,7 +17,7 @@ pub(crate) use connect::{MemberConnection, connect, connect_all};
 use federate_api::{Cluster, resources::CLUSTER};
 use federate_client::{Client, Query};
 use federate_state::{install, install::Identity, pause::PauseState};
-pub use join::{Join, join};
+pub use join::{Direct, Join, join};
 pub use purge::Purge;
 pub use rotate::rotate;
 pub use unjoin::{Unjoin, Unjoined, preview_purge, unjoin};

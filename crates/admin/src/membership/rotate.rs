@@ -3,19 +3,26 @@
 use federate_api::check_name;
 use federate_client::Client;
 use federate_state::leader;
-use kube::ResourceExt;
+use kube::{ResourceExt, config::Cluster as Endpoint};
 
 use super::{
     Error,
     account::Account,
     clusters, connect,
-    credentials::{credential_key, endpoint_in, kubeconfig, store_credential, verify_credential},
+    credentials::{
+        credential_key, endpoint_in, kubeconfig, published_authorities, store_credential, try_token,
+    },
     identity_if_no_move, not_a_member,
 };
 
-/// Replaces a member's token. The old token works until the new token has been verified and stored, so the command can
-/// fail at any point and be run again. Without `administrator`, the stored credential does the work.
-pub async fn rotate(hub: &Client, name: &str, administrator: Option<&Client>) -> Result<(), Error> {
+/// Replaces a member's token, and the authorities that its certificate is checked against. The old token works until the
+/// new token has been verified and stored, so the command can fail at any point and be run again. `administrator` is a
+/// client and its endpoint. Without it, the stored credential does the work.
+pub async fn rotate(
+    hub: &Client,
+    name: &str,
+    administrator: Option<&(Client, Endpoint)>,
+) -> Result<(), Error> {
     check_name(name)?;
     let identity = identity_if_no_move(hub).await?;
     let federation = &*identity.federation;
@@ -27,10 +34,11 @@ pub async fn rotate(hub: &Client, name: &str, administrator: Option<&Client>) ->
             "{name}'s stored credential cannot be used ({why}); run `federate join` again"
         ))
     };
-    let endpoint = endpoint_in(&secret).ok_or_else(|| rejoin("it is missing or malformed"))?;
+    let mut stored = endpoint_in(&secret).ok_or_else(|| rejoin("it is missing or malformed"))?;
+    stored.server = Some(cluster.spec.server.clone());
 
     let member = match administrator {
-        Some(member) if member.cluster_uid().await.map_err(Error::Member)? == cluster.spec.cluster_uid => {
+        Some((member, _)) if member.cluster_uid().await.map_err(Error::Member)? == cluster.spec.cluster_uid => {
             member.clone()
         }
         Some(_) => {
@@ -41,7 +49,11 @@ pub async fn rotate(hub: &Client, name: &str, administrator: Option<&Client>) ->
                 "{name}'s account is confined and cannot make tokens; pass --cluster-kubeconfig"
             )));
         }
-        None => connect(&identity, &cluster, &secret).await.map_err(|why| rejoin(&why))?,
+        None => connect(&identity, &cluster, &secret).await.map_err(|why| {
+            Error::Refused(format!(
+                "{name}'s stored credential cannot be used ({why}); pass --cluster-kubeconfig, or run `federate join` again"
+            ))
+        })?,
     };
     let account = Account::new(&member, federation);
     if account.claiming_hub().await?.as_ref() != Some(&identity.hub_uid) {
@@ -50,9 +62,37 @@ pub async fn rotate(hub: &Client, name: &str, administrator: Option<&Client>) ->
     // Another run may be under way. That run's token is either not in this list, or is never stored.
     let outdated = account.tokens().await?;
     let token = account.renew().await?;
+    let mut authorities = Vec::new();
+    if stored.insecure_skip_tls_verify != Some(true) {
+        authorities.extend(published_authorities(&member).await?);
+        let own = administrator.map(|(_, own)| own).filter(|own| own.server == stored.server);
+        authorities.extend(own.and_then(|own| own.certificate_authority_data.clone()));
+    }
+    let (endpoint, client) = choose_authorities(stored, authorities, &token).await?;
     let renewed = kubeconfig(&endpoint, &token);
-    let client = verify_credential(&renewed, &cluster.spec.server).await?;
     store_credential(hub, &cluster.spec, federation, &renewed, &secret, &mut Vec::new()).await?;
     leader::await_renewal(hub).await.map_err(Error::Hub)?;
-    Account::new(administrator.unwrap_or(&client), federation).delete_tokens(&outdated).await
+    Account::new(administrator.map_or(&client, |(member, _)| member), federation)
+        .delete_tokens(&outdated)
+        .await
+}
+
+/// The endpoint with the first of the `authorities` that its certificate verifies against, or else as it is stored. A
+/// load balancer in front of the API server may have a certificate from another authority than the member's own.
+async fn choose_authorities(
+    stored: Endpoint,
+    authorities: Vec<String>,
+    token: &str,
+) -> Result<(Endpoint, Client), Error> {
+    for data in authorities {
+        let endpoint = Endpoint { certificate_authority_data: Some(data), ..stored.clone() };
+        if let Ok(Ok(client)) = try_token(&endpoint, token).await {
+            return Ok((endpoint, client));
+        }
+    }
+    let client = try_token(&stored, token).await?.map_err(|error| {
+        let server = stored.server.as_deref().unwrap_or_default();
+        Error::Refused(format!("cannot use the new token at {server}: {error}; run `federate join` again"))
+    })?;
+    Ok((stored, client))
 }

@@ -58,7 +58,7 @@ impl StaleCredential {
         let Some(secret) = hub.get(&key).await.map_err(Error::Hub)? else { return Ok(None) };
         let server = endpoint_in(&secret).and_then(|endpoint| endpoint.server).unwrap_or_default();
         let client = credential::connect(&kubeconfig_in(&secret).unwrap_or_default(), &server).await.ok();
-        let client = client.map(|client| client.with_deadline(CONNECT_TIMEOUT));
+        let client = client.map(|client| client.retrying().with_deadline(CONNECT_TIMEOUT));
         let uid = match (decoded(&secret, CLUSTER_UID), &client) {
             (None, Some(client)) => client.cluster_uid().await.ok(),
             (stored, _) => stored,

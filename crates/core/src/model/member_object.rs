@@ -52,6 +52,9 @@ pub struct Rollout {
     pub ready: u32,
     /// The pods that have been ready for `minReadySeconds`.
     pub available: u32,
+    /// A Deployment's controller says that its rollout is complete. While it does, it applies no progress deadline,
+    /// whatever the counts are.
+    pub is_reported_complete: bool,
     /// `None` while the member's controller reports no failure.
     pub failure: Option<Box<RolloutFailure>>,
 }
@@ -63,6 +66,14 @@ pub struct RolloutFailure {
     pub stalled: bool,
     /// Why pods cannot be created.
     pub replica_failure: Option<String>,
+}
+
+/// The reason of a Deployment's `Progressing` condition once a rollout is complete.
+pub const ROLLOUT_COMPLETE: &str = "NewReplicaSetAvailable";
+
+/// Whether a Deployment's status says that its rollout is complete.
+pub fn is_rollout_complete(status: &Value) -> bool {
+    items(&status["conditions"]).iter().any(|condition| condition["reason"] == ROLLOUT_COMPLETE)
 }
 
 /// The index of our entry in an object's managedFields, if the object is ours. The label alone is not enough: Endpoints
@@ -172,6 +183,7 @@ impl Rollout {
             updated: number("updatedReplicas").max(number("fullyLabeledReplicas")),
             ready: number("readyReplicas"),
             available: number("availableReplicas"),
+            is_reported_complete: is_rollout_complete(status),
             failure: (failure != RolloutFailure::default()).then(|| Box::new(failure)),
         }
     }

@@ -37,7 +37,9 @@ pub use exposure::{DnsSpec, Entry, Exposure, ExposureSpec, IngressHandshake};
 pub use json::{clip, count, group_of, items, remove, remove_at, stamp, text, time};
 pub use links::{Backend, Links, PodNature, Pods, is_default_account, linked};
 pub use manifest::Manifest;
-pub use member_object::{MemberObject, Rollout, RolloutFailure, applied_digest, is_ours};
+pub use member_object::{
+    MemberObject, ROLLOUT_COMPLETE, Rollout, RolloutFailure, applied_digest, is_ours, is_rollout_complete,
+};
 pub use mounts::Mounts;
 pub use object::{HubObject, NamespaceSettings, RequiredBackend, WorkloadSpec};
 pub use propagation::{KUBE_SYSTEM, is_bootstrap, is_reserved};

@@ -94,6 +94,11 @@ pub trait KindSteps: Sync {
     /// Adds to the hub object's new status what the copies alone do not show.
     fn complete_status(&self, _snapshot: &Snapshot, _progress: &Progress<'_>, _status: &mut Value) {}
 
+    /// How long until the hub object's new `status` is outdated even if nothing else changes.
+    fn status_expires_in(&self, _progress: &Progress<'_>, _status: &Value) -> Option<Duration> {
+        None
+    }
+
     /// The next write to the object's stored revisions. `status` is the status that the hub object should have, or
     /// `None` while that is not known.
     fn revise(

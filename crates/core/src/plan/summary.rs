@@ -99,6 +99,9 @@ fn report(snapshot: &Snapshot, steps: &dyn KindSteps, progress: &Progress<'_>, p
         let old = object.status();
         let mut status = rules.aggregate(progress, &old);
         status.iter_mut().for_each(|status| steps.complete_status(snapshot, progress, status));
+        if let Some(left) = status.as_ref().and_then(|status| steps.status_expires_in(progress, status)) {
+            plan.recheck_in(left);
+        }
         plan.revision = steps.revise(snapshot, object, status.as_ref());
         let status = status.filter(|new| Digest::of(new) != Digest::of(&old));
         // The name also marks the status as ours, so it is written before the status and removed after it.

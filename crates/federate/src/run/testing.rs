@@ -42,12 +42,14 @@ pub fn routes() -> Router<Current> {
         return Router::new();
     }
     let report = |State(controller): State<Current>, Path(namespace): Path<String>| async move {
-        let report = controller.borrow().progress(&namespace);
+        let report = controller.borrow().as_ref().and_then(|controller| controller.progress(&namespace));
         report.map(|report| report.to_string()).ok_or(StatusCode::SERVICE_UNAVAILABLE)
     };
     let passes = |State(controller): State<Current>| async move {
         let controller = controller.borrow().clone();
-        controller.make_passes().await;
+        if let Some(controller) = controller {
+            controller.make_passes().await;
+        }
     };
     Router::new()
         .route("/progress/namespaces/{namespace}", get(report))

@@ -1,4 +1,4 @@
-//! The admission policies, and the one change of a role, that make a stock API server safe to use as a hub.
+//! The admission policies that make a stock API server safe to use as a hub.
 
 use federate_api::{
     Key, Resource,
@@ -7,10 +7,7 @@ use federate_api::{
         MEMBERS_FINALIZER, ORPHAN_FINALIZER, PAUSED, PLACEMENT, SET_FINALIZER, SYSTEM_NAMESPACE,
     },
 };
-use federate_core::{
-    kinds::{ClusterRole, Kind},
-    model::items,
-};
+use federate_core::{kinds::ACCOUNT_TOKEN, model::items};
 use serde_json::{Value, json};
 
 const GROUP: &str = "admissionregistration.k8s.io";
@@ -145,13 +142,22 @@ pub fn validating() -> Vec<(Key, Value)> {
         }, no_late_writes()],
     });
     // RBAC that is meant for members also applies on the hub, so its ServiceAccounts must get no token here.
+    let may_have_tokens = format!(
+        "request.namespace.startsWith('kube-') || request.namespace in ['{SYSTEM_NAMESPACE}', 'federation-only']"
+    );
     let no_tokens = json!({
         "matchConstraints": requests("", "serviceaccounts/token", &["CREATE"]),
         "validations": [{
-            "expression": format!(
-                "request.namespace.startsWith('kube-') || request.namespace in ['{SYSTEM_NAMESPACE}', 'federation-only']"
-            ),
+            "expression": may_have_tokens,
             "message": "the hub issues no tokens in namespaces that can be propagated; use federation-only",
+        }],
+    });
+    let member_tokens = json!({
+        "matchConstraints": requests("", "secrets", &["CREATE"]),
+        "validations": [{
+            "expression": format!("object.type != '{ACCOUNT_TOKEN}' || {may_have_tokens}"),
+            "message": "each member puts a token of its own into its copy of this Secret, and the hub's stays empty; \
+                for a token that the hub accepts, create the account and the Secret in federation-only",
         }],
     });
     let no_api_services = no_callbacks(
@@ -180,28 +186,16 @@ pub fn validating() -> Vec<(Key, Value)> {
     [
         bound(KEEP_ORPHAN, [POLICY, BINDING], keep_orphan, deny()),
         bound(NO_TOKENS, [POLICY, BINDING], no_tokens, deny()),
+        bound(
+            "member-tokens.federate.dev",
+            [POLICY, BINDING],
+            member_tokens,
+            json!({"validationActions": ["Warn"]}),
+        ),
         bound("no-api-services.federate.dev", [POLICY, BINDING], no_api_services, deny()),
         bound(HOOKS_CASCADE, [POLICY, BINDING], hooks_cascade, deny()),
     ]
     .concat()
-}
-
-/// The ClusterRole from which the built-in roles `edit` and `admin` get their rules.
-pub(crate) fn edit_role() -> Key {
-    ClusterRole.resource().key("", "system:aggregate-to-edit")
-}
-
-/// A patch that removes impersonation from the [`edit_role`]; `None` if the role has none. A tenant who could
-/// impersonate would have the rights on the hub of any chart's ServiceAccount in their namespace, and admission cannot
-/// stop reads.
-pub(crate) fn without_impersonation(role: &Value) -> Option<Value> {
-    let mut rules = items(&role["rules"]).to_vec();
-    rules.retain(|rule| !items(&rule["verbs"]).contains(&"impersonate".into()));
-    // Each start of an API server would put the rule back.
-    let annotations = json!({"rbac.authorization.kubernetes.io/autoupdate": "false"});
-    let metadata =
-        json!({"resourceVersion": role["metadata"]["resourceVersion"], "annotations": annotations});
-    (rules.len() < items(&role["rules"]).len()).then(|| json!({"metadata": metadata, "rules": rules}))
 }
 
 /// The policies that are installed only if the hub serves MutatingAdmissionPolicy, with their bindings.

@@ -3,6 +3,7 @@
 
 mod conversion;
 pub mod guards;
+pub mod roles;
 
 use std::{
     convert::Infallible,
@@ -83,6 +84,13 @@ pub enum Error {
     /// A metric is ill-defined.
     #[error(transparent)]
     Metrics(#[from] prometheus::Error),
+}
+
+impl Error {
+    /// The request that failed, if that is the cause.
+    pub fn failed_request(&self) -> Option<&federate_client::Error> {
+        if let Self::Hub(error) = self { Some(error) } else { None }
+    }
 }
 
 impl From<federate_client::Error> for Error {
@@ -315,6 +323,7 @@ async fn install(
         (name_key(), name_content(federation)),
     ];
     objects.extend(policies(hub).await?);
+    objects.extend(roles::for_tenants());
 
     let mut made_guard = false;
     for (key, content) in objects.iter().chain(&*CRDS) {
@@ -325,24 +334,16 @@ async fn install(
             Some(live) if &*key.name == guards::KEEP_ORPHAN && guards::is_edited(&live) => {
                 hub.delete(key, &live).await?;
             }
-            Some(live) if contains(&live, content) => continue,
+            Some(live) if contains(&live, content) || roles::is_customized(key, &live) => continue,
             _ => {}
         }
         hub.call(key, Verb::Apply(&key.object(content.clone()))).await?;
         made_guard |= &*key.name == guards::KEEP_ORPHAN;
     }
-    if overwrites && let Err(error) = forbid_impersonation(hub).await {
+    if overwrites && let Err(error) = roles::forbid_impersonation(hub).await {
         tracing::warn!(%error, "cannot take impersonation from the role edit, so its holders can act as ServiceAccounts");
     }
     Ok(made_guard)
-}
-
-async fn forbid_impersonation(hub: &Client) -> Result<(), federate_client::Error> {
-    let editor = guards::edit_role();
-    match hub.get(&editor).await?.as_ref().and_then(guards::without_impersonation) {
-        Some(patch) => hub.call(&editor, Verb::Merge(&patch)).await.map(drop),
-        None => Ok(()),
-    }
 }
 
 /// Whether `live` equals `wanted`, apart from the fields that an API server defaults or omits.

@@ -44,7 +44,7 @@ impl Server {
                 (Some("apply"), Err(Status::failure("", "").with_code(409).into()))
             }
             Verb::Apply(_) => (Some("apply"), Ok(ours())),
-            Verb::Create(object) => (Some("create"), Ok(object.clone())),
+            Verb::Create(object) | Verb::RequestToken(object) => (Some("create"), Ok(object.clone())),
             Verb::Merge(_) | Verb::Patch(_) | Verb::PatchStatus(_) => (Some("patch"), existing),
             Verb::Replace(_) => (Some("replace"), existing),
             Verb::Delete { .. } | Verb::Orphan { .. } => (Some("delete"), existing),

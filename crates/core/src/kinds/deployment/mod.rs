@@ -8,13 +8,15 @@ mod replica_sets;
 mod revisions;
 mod status;
 
+use std::time::Duration;
+
 use federate_api::Resource;
 use serde_json::Value;
 
 use super::{Capabilities, Kind, Properties, Revisions, pod_template};
 use crate::{
-    model::{Distribution, HubObject, Revision},
-    plan::{RevisionWrite, Snapshot, steps::KindSteps},
+    model::{Distribution, HubObject, Revision, is_rollout_complete},
+    plan::{Progress, RevisionWrite, Snapshot, steps::KindSteps},
 };
 
 /// The kind Deployment.
@@ -52,13 +54,17 @@ impl Revisions for Deployment {
 }
 
 impl KindSteps for Deployment {
+    fn status_expires_in(&self, progress: &Progress<'_>, status: &Value) -> Option<Duration> {
+        status::expires_in(progress, status)
+    }
+
     fn revise(
         &self,
         snapshot: &Snapshot,
         object: &HubObject,
         status: Option<&Value>,
     ) -> Option<RevisionWrite> {
-        revisions::next(snapshot, object, status.map(status::is_complete))
+        revisions::next(snapshot, object, status.map(is_rollout_complete))
     }
 
     fn after_deletion(&self, snapshot: &Snapshot) -> Option<RevisionWrite> {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use federate_api::{Key, LabelSelector, Labels, Record, Resource, keys::HOSTNAME};
 pub use no_local_endpoints::warning as no_local_endpoints_warning;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Capabilities, Exposed, HubStatus, Kind, load_balancer};
 use crate::{
@@ -70,6 +70,11 @@ impl Kind for Service {
             if written.iter().all(|part| part[field].is_null()) {
                 remove(spec, field);
             }
+        }
+        // A dual-stack hub appends the second family to the one that the user wrote, and a member that lacks that
+        // family would refuse the list. A dual-stack member refuses to be given only the first once it has both.
+        if spec["ipFamilyPolicy"] == "PreferDualStack" && spec["ipFamilies"] == json!(["IPv4", "IPv6"]) {
+            remove(spec, "ipFamilies");
         }
         for port in spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten() {
             let mut written_ports = written.iter().flat_map(|part| items(&part["ports"]));
@@ -134,8 +139,6 @@ impl KindSteps for Service {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

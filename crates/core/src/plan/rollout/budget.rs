@@ -107,8 +107,10 @@ pub fn share_out(limits: Limits, members: &[Usage]) -> Vec<Option<Allowance>> {
     let mut order = Vec::from_iter((0..members.len()).filter(|index| members[*index].wants_more));
     order.sort_by_key(|index| (members[*index].held.is_none(), members[*index].unavailable == 0));
     for index in order {
-        unavailable.raise(index, members[index].replicas);
-        surge.raise(index, members[index].replicas);
+        let Usage { replicas, unavailable: down, .. } = members[index];
+        // Clients are sent to this member too, so it keeps one pod unless that is its only one.
+        unavailable.raise(index, replicas.saturating_sub(1).max(down).max(replicas.min(1)));
+        surge.raise(index, replicas);
     }
 
     let allowance = |(index, member): (usize, &Usage)| {
@@ -146,6 +148,13 @@ mod tests {
         assert_eq!(of(json!("5%"), json!("0%")), Some((1, Some(0))));
         assert_eq!(of(json!(0), json!(3)), Some((0, Some(3))));
         assert_eq!(Limits::of(&json!({"type": "Recreate"}), 10), None);
+    }
+
+    #[test]
+    fn a_member_with_several_pods_never_gives_up_all_of_them() {
+        let members = [2, 3, 1].map(|replicas| Usage { replicas, wants_more: true, ..Usage::default() });
+        let turns = share_out(Limits { unavailable: 6, surge: Some(0) }, &members);
+        assert_eq!(Vec::from_iter(turns.iter().flatten().map(|turn| turn.unavailable)), [1, 2, 1]);
     }
 
     proptest! {

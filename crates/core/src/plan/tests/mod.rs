@@ -165,7 +165,7 @@ impl Snapshot {
                     updated: replicas,
                     ready,
                     available: ready,
-                    failure: None,
+                    ..Rollout::default()
                 },
                 ..MemberObject::blank(7)
             },

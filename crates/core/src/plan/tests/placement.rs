@@ -86,7 +86,7 @@ fn one_members_surplus_does_not_hide_anothers_lack() {
     snapshot.run(1, 2, 0);
     let Observed::Present(copy) = &mut snapshot.members[0].copy else { unreachable!() };
     Arc::make_mut(copy).rollout =
-        Rollout { seen: true, replicas: 4, updated: 4, ready: 4, available: 4, failure: None };
+        Rollout { seen: true, replicas: 4, updated: 4, ready: 4, available: 4, ..Rollout::default() };
     assert_eq!(snapshot.status()["availableReplicas"], 2);
 }
 

@@ -136,3 +136,95 @@ fn a_template_that_admission_alters_takes_one_turn() {
     }
     assert!(!snapshot.claim().shares_budget);
 }
+
+impl Snapshot {
+    /// Gives the member whose turn it is its manifest. It replaces both pods, of which one becomes available, and its
+    /// controller goes on saying that the rollout is complete.
+    fn begin_untimed_turn(&mut self, member: usize) {
+        self.turn();
+        let Action::Apply { manifest, .. } = plan(self).actions.remove(member) else {
+            panic!("it is not the turn of {}", NAMES[member]);
+        };
+        self.run(member, 2, 1);
+        self.alter(member, |copy| {
+            (copy.digest, copy.template) = (manifest.digest, manifest.template);
+            copy.rollout.is_reported_complete = true;
+        });
+    }
+
+    /// Stores the status for this time, and returns the reason of `Progressing` and whether the status was written.
+    fn progressing_at(&mut self, seconds: i64) -> (String, bool) {
+        self.now = at(seconds);
+        self.turn();
+        let report = plan(self).report;
+        if let Some(Report::Status(status)) = &report {
+            self.edit(|object| object.status_json = Some(status.to_string().into()));
+        }
+        let status = self.object.as_ref().unwrap().status();
+        let conditions = status["conditions"].as_array().unwrap();
+        let condition = conditions.iter().find(|condition| condition["type"] == "Progressing").unwrap();
+        (condition["reason"].as_str().unwrap().to_owned(), report.is_some())
+    }
+}
+
+const UNDER_WAY: &str = "ReplicaSetUpdated";
+const TIMED_OUT: &str = "ProgressDeadlineExceeded";
+
+/// The hub has timed the first member's turn since the second 100.
+fn in_untimed_turn() -> Snapshot {
+    let mut snapshot = behind_with(json!({"maxUnavailable": 1, "maxSurge": 0}));
+    snapshot.begin_untimed_turn(0);
+    assert_eq!(snapshot.progressing_at(100).0, UNDER_WAY);
+    snapshot
+}
+
+#[test]
+fn a_turn_that_its_member_does_not_time_is_timed_by_the_hub_with_one_write() {
+    let mut snapshot = in_untimed_turn();
+    assert_eq!(snapshot.progressing_at(700), (UNDER_WAY.to_owned(), false));
+    assert_eq!(plan(&snapshot).recheck, Some(Duration::from_secs(1)));
+    assert_eq!(snapshot.progressing_at(701), (TIMED_OUT.to_owned(), true));
+    for seconds in [702, 5000] {
+        assert_eq!(snapshot.progressing_at(seconds), (TIMED_OUT.to_owned(), false));
+    }
+
+    snapshot.run(0, 2, 2);
+    snapshot.begin_untimed_turn(1);
+    assert_eq!(snapshot.progressing_at(5001).0, UNDER_WAY, "the next turn has its own deadline");
+}
+
+#[test]
+fn progress_or_a_new_template_restarts_the_deadline_of_a_turn() {
+    let mut snapshot = in_untimed_turn();
+    snapshot.alter(0, |copy| copy.rollout.ready = 2);
+    for (seconds, reason) in [(600, UNDER_WAY), (1200, UNDER_WAY), (1201, TIMED_OUT)] {
+        assert_eq!(snapshot.progressing_at(seconds).0, reason, "at {seconds}");
+    }
+
+    let strategy = json!({"rollingUpdate": {"maxUnavailable": 1, "maxSurge": 0}});
+    let changed = json!({"spec": {"replicas": 6, "strategy": strategy, "template": {"spec": {}}}});
+    let manifest = hub_object(&Deployment, "shop", "web", changed).manifest.clone();
+    snapshot.edit(|object| object.manifest = manifest);
+    snapshot.begin_untimed_turn(0);
+    snapshot.alter(0, |copy| copy.rollout.ready = 2);
+    for (seconds, reason) in [(1300, UNDER_WAY), (1900, UNDER_WAY), (1901, TIMED_OUT)] {
+        assert_eq!(snapshot.progressing_at(seconds).0, reason, "at {seconds}");
+    }
+}
+
+#[test]
+fn the_hub_times_neither_a_turn_that_its_member_times_nor_a_pod_lost_after_the_rollout() {
+    let mut snapshot = in_untimed_turn();
+    snapshot.alter(0, |copy| copy.rollout.is_reported_complete = false);
+    for seconds in [200, 1000] {
+        assert_eq!(snapshot.progressing_at(seconds).0, UNDER_WAY);
+    }
+
+    (0..3).for_each(|member| snapshot.run(member, 2, 2));
+    assert_eq!(snapshot.progressing_at(1001).0, "NewReplicaSetAvailable");
+    snapshot.run(0, 2, 1);
+    snapshot.alter(0, |copy| copy.rollout.is_reported_complete = true);
+    for seconds in [1002, 5000] {
+        assert_eq!(snapshot.progressing_at(seconds).0, UNDER_WAY);
+    }
+}

@@ -243,7 +243,7 @@ fn create(snapshot: &mut Snapshot, index: usize, manifest: &Manifest, replicas: 
             updated: pods,
             ready: pods,
             available: pods,
-            failure: None,
+            ..Rollout::default()
         },
         run_progress: run_once.map(|kind| Box::new(kind.run_progress(&live))),
         summary: status.and_then(|kind| Some(kind.summarize(&live)?.to_string().into())),

@@ -1,5 +1,6 @@
-# What the suite needs of the chart. `run` adds the image and the hub's address.
+# What the suite needs of the chart. `run` fills in the words between at signs.
 controller:
+  image: "@IMAGE@"
   defaultPlacement: auto
 dns:
   provider: embedded
@@ -8,7 +9,8 @@ dns:
 apiServer:
   # One, so that one log has every write in order.
   replicas: 1
-  service: {type: NodePort}
+  url: https://@HOST@:@PORT@
+  service: {type: NodePort, nodePort: @PORT@}
 audit:
   enabled: true
   rules:

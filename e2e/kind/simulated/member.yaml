@@ -1,4 +1,4 @@
-# A member that behaves as the sandbox's do. `run` fills in the words between at signs.
+# A member that behaves as the sandbox's do. `part.sh` fills in the words between at signs.
 kind: Cluster
 apiVersion: kind.x-k8s.io/v1alpha4
 networking:

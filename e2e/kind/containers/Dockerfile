@@ -1,0 +1,6 @@
+# The controller's image has all that the fixture needs.
+ARG BASE
+FROM ${BASE}
+COPY fixture /usr/local/bin/
+ENTRYPOINT ["fixture"]
+CMD []

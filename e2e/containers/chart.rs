@@ -66,7 +66,8 @@ fn an_upgrade_that_restarts_every_pod_fails_no_dns_query_and_loses_no_write() {
     let writes = writes.unwrap().0;
     let accepted = Vec::from_iter(writes.iter().filter_map(|(_, outcome)| outcome.as_ref().ok()));
     println!("the hub accepted {} of {} writes", accepted.len(), writes.len());
-    assert!(accepted.len() > writes.len() / 2);
+    // A write that is under way when etcd changes its leader may fail.
+    assert!(accepted.len() * 10 >= writes.len() * 9);
     for member in &site.members {
         await_eq(|| accepted.iter().find(|name| !member.has(&format!("configmaps/{name}"))), None);
     }
@@ -170,6 +171,17 @@ fn certificates_are_renewed_in_running_pods_and_a_new_authority_revokes_the_old(
     std::fs::copy(kubeconfig("hub"), kubeconfig("revoked")).unwrap();
     release.upgrade("--set certificates.generation=3");
     assert_ne!(certificate(), old);
+    // The two servers come to present what their Secrets hold.
+    for (workload, port, client) in
+        [("pod/hub-etcd-0", 2379, "hub-etcd-client-tls"), ("service/hub-apiserver", 6443, "hub-admin-tls")]
+    {
+        release.host.kubectl(&format!(
+            "expose {workload} --name=probe --type=NodePort --port={port} --target-port={port}"
+        ));
+        let own = if port == 2379 { "hub-etcd-tls" } else { "hub-apiserver-tls" };
+        await_eq(|| release.presents("probe", own, client), Ok(true));
+        release.host.kubectl("delete service probe");
+    }
     release.host.kubectl("delete secret hub-authority");
     await_text(|| release.log("operator"), "an authority has changed");
     release.await_ready();
@@ -241,7 +253,8 @@ fn a_release_of_format_1_upgrades_with_its_keys() {
 
     release.upgrade("");
     assert_eq!(keys(), before);
-    assert_eq!(release.host.field("configmaps/hub-state", "/data/etcd"), "existing");
+    let log = release.log("operator");
+    assert!(log.contains("recorded etcd=existing") && !log.contains("recorded etcd=new"), "{log}");
     // First with the kubeconfig from before the upgrade.
     for hub in [cluster("earlier", "default"), release.fetch_hub("default")] {
         assert_eq!(decode(&hub.field("secrets/password", "/data/key")), "a-hidden-value");

@@ -1,7 +1,16 @@
 //! A release of the chart in the host cluster.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{SocketAddr, TcpStream},
+    sync::Arc,
+};
 
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 use serde_json::Value;
 
 use super::{cluster, dir, kubeconfig, node, run, text};
@@ -79,8 +88,35 @@ impl Release {
     }
 
     pub fn dns_address(&self) -> SocketAddr {
-        let port = self.host.field("services/hub-dns", "/spec/ports/0/nodePort").as_u64().unwrap();
+        self.node_port("hub-dns")
+    }
+
+    fn node_port(&self, service: &str) -> SocketAddr {
+        let port =
+            self.host.field(&format!("services/{service}"), "/spec/ports/0/nodePort").as_u64().unwrap();
         (node(&self.host).1, port.try_into().unwrap()).into()
+    }
+
+    /// Whether the server behind a NodePort Service presents the certificate in the Secret `own`, to the holder of the
+    /// one in the Secret `client`.
+    pub fn presents(&self, service: &str, own: &str, client: &str) -> Result<bool, String> {
+        let pem =
+            |secret, key| decode(&self.host.field(&format!("secrets/{secret}"), &format!("/data/{key}")));
+        let certificate = |secret, key| CertificateDer::from_pem_slice(pem(secret, key).as_bytes()).unwrap();
+        let mut roots = RootCertStore::empty();
+        roots.add(certificate(client, "ca.crt")).unwrap();
+        let key = PrivateKeyDer::from_pem_slice(pem(client, "tls.key").as_bytes()).unwrap();
+        let config = ClientConfig::builder_with_provider(Arc::new(default_provider()))
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots);
+        let config = config.with_client_auth_cert(vec![certificate(client, "tls.crt")], key).unwrap();
+        let mut connection =
+            ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
+        let handshake = TcpStream::connect(self.node_port(service))
+            .and_then(|mut socket| connection.complete_io(&mut socket));
+        handshake.map_err(|error| error.to_string())?;
+        Ok(connection.peer_certificates().unwrap()[0] == certificate(own, "tls.crt"))
     }
 
     /// The values of one of the operator's metrics.

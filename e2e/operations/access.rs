@@ -151,8 +151,19 @@ fn a_token_secret_gives_a_tool_its_rights_until_it_is_deleted() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(file.path(), kubeconfig.to_string()).unwrap();
     let tool = |words: &str| hub.try_kubectl(&format!("--kubeconfig {} {words}", file.path().display()));
-    await_eq(|| tool("get deployments,placements -A").err(), None);
-    assert!(tool("get secrets").unwrap_err().contains("forbidden"));
+    await_eq(|| tool("get deployments -A").err(), None);
+    for resource in ["secrets", "placements"] {
+        assert!(tool(&format!("get {resource}")).unwrap_err().contains("forbidden"));
+    }
+
+    // After a move, the Secret has the token of the other hub's account.
+    let moved = json!({"annotations": {"kubernetes.io/service-account.uid": "another"}});
+    hub.merge(
+        "secrets/gitops-token",
+        &json!({"metadata": moved, "stringData": {"token": "old", "ca.crt": "old"}}),
+    );
+    hub.await_field("secrets/gitops-token", "/data/ca.crt", data["ca.crt"].clone());
+    assert!(decode(&hub.field("secrets/gitops-token", "/data/token")).starts_with("ey"));
     hub.kubectl("delete secret gitops-token");
     await_text(|| tool("get deployments").err().unwrap_or_default(), "logged in");
 }

@@ -18,41 +18,50 @@ use tokio::sync::Notify;
 
 /// How often a Secret is tried again, such as one whose account does not exist yet.
 const RETRY_PERIOD: Duration = Duration::from_secs(2);
+/// How often filled Secrets are compared with their accounts and the hub's authorities.
+const CHECK_PERIOD: Duration = Duration::from_secs(60);
+const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 /// A token in a Secret is expected not to expire. An API server refuses more than 2^32 seconds.
 const LIFETIME_SECONDS: u64 = 100 * 365 * 24 * 3600;
 
 /// Runs until dropped.
 pub async fn run(view: &View) -> Infallible {
     let query = Query { fields: Some(format!("type={ACCOUNT_TOKEN}")), ..Query::all(Secret.resource()) };
-    let unfilled = Cache::new(query, |key: &Key, mut secret: Value| {
-        let lacks_token = text(&secret["data"]["token"]).is_empty();
-        (lacks_token && is_reserved(&key.namespace)).then(|| secret["metadata"].take())
-    });
+    let secrets = Cache::new(query, |key: &Key, secret: Value| is_reserved(&key.namespace).then_some(secret));
     let changed = Notify::new();
     let fill_all = async {
         loop {
-            for (key, metadata) in unfilled.all() {
-                match fill(&view.hub_client, &key, &metadata).await {
-                    Err(error) if !matches!(error.code(), Some(404 | 409)) => {
+            let mut period = CHECK_PERIOD;
+            for (key, secret) in secrets.all() {
+                if let Err(error) = fill(&view.hub_client, &key, &secret).await {
+                    period = RETRY_PERIOD;
+                    if !matches!(error.code(), Some(404 | 409)) {
                         tracing::warn!(secret = %key, %error, "cannot fill in a token");
                     }
-                    _ => {}
                 }
             }
-            if unfilled.is_empty() {
-                changed.notified().await;
-            } else {
-                let _ = tokio::time::timeout(RETRY_PERIOD, changed.notified()).await;
-            }
+            let _ = tokio::time::timeout(period, changed.notified()).await;
         }
     };
-    tokio::join!(unfilled.run(&view.hub_client, |_| changed.notify_one()), fill_all).0
+    tokio::join!(secrets.run(&view.hub_client, |_| changed.notify_one()), fill_all).0
 }
 
-async fn fill(hub: &Client, key: &Key, metadata: &Value) -> Result<(), Error> {
+/// Gives a Secret a token if it has none, or has that of another account of the name, as after a move. A token that
+/// names no account was put there by the user, and stays.
+async fn fill(hub: &Client, key: &Key, secret: &Value) -> Result<(), Error> {
+    let (metadata, has_token) = (&secret["metadata"], !text(&secret["data"]["token"]).is_empty());
+    let issued_for = &metadata["annotations"][ACCOUNT_UID];
+    if has_token && issued_for.is_null() {
+        return Ok(());
+    }
     let name = text(&metadata["annotations"]["kubernetes.io/service-account.name"]);
     let account_key = ServiceAccount.resource().key(&key.namespace, name);
     let account = hub.call(&account_key, Verb::Get).await?;
+    let authorities = hub.authorities().map(|pem| BASE64_STANDARD.encode(pem));
+    let has_authorities = secret["data"]["ca.crt"].as_str() == authorities.as_deref();
+    if has_token && *issued_for == account["metadata"]["uid"] && has_authorities {
+        return Ok(());
+    }
     let bound = json!({"apiVersion": "v1", "kind": "Secret", "name": &*key.name, "uid": metadata["uid"]});
     let request = json!({
         "apiVersion": "authentication.k8s.io/v1",
@@ -63,12 +72,12 @@ async fn fill(hub: &Client, key: &Key, metadata: &Value) -> Result<(), Error> {
     let patch = json!({
         "metadata": {
             "resourceVersion": metadata["resourceVersion"],
-            "annotations": {"kubernetes.io/service-account.uid": account["metadata"]["uid"]},
+            "annotations": {ACCOUNT_UID: account["metadata"]["uid"]},
         },
         "data": {
             "token": BASE64_STANDARD.encode(issued["status"]["token"].as_str().ok_or(Error::Malformed)?),
             "namespace": BASE64_STANDARD.encode(&*key.namespace),
-            "ca.crt": hub.authorities().map(|pem| BASE64_STANDARD.encode(pem)),
+            "ca.crt": authorities,
         },
     });
     hub.call(key, Verb::MetadataOnly(&Verb::Merge(&patch))).await.map(drop)

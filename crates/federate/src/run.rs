@@ -30,6 +30,9 @@ pub struct Args {
     /// Where to serve /healthz, /readyz and /metrics. :PORT means every address.
     #[arg(long, default_value = "127.0.0.1:9470", value_name = "ADDR", value_parser = listen::address)]
     listen: SocketAddr,
+    /// How long to keep running after SIGTERM, while no longer ready, so that a Service can drop this pod first.
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    shutdown_delay: Option<Duration>,
     /// The name that marks this federation's copies. The first run stores it [default: generated].
     #[arg(long, value_name = "NAME")]
     federation_name: Option<String>,
@@ -119,10 +122,15 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
         }
     };
 
-    let stop = stop_signal()?;
+    let (signal, is_stopping) = (stop_signal()?, Arc::new(AtomicBool::new(false)));
+    let stop = async {
+        signal.await;
+        is_stopping.store(true, Ordering::Relaxed);
+        tokio::time::sleep(args.shutdown_delay.unwrap_or_default()).await;
+    };
     tokio::select! {
         failure = control => return failure,
-        never = listen::serve(listener, routes(current.subscribe())) => match never {},
+        never = listen::serve(listener, routes(current.subscribe(), is_stopping.clone())) => match never {},
         () = stop => {}
     }
     let last = current.borrow().clone();
@@ -147,10 +155,13 @@ fn instance(listen: SocketAddr) -> String {
 /// The controller, once the hub has answered.
 type Current = watch::Receiver<Option<Arc<Controller>>>;
 
-fn routes(controller: Current) -> Router {
-    let verdict = |is_ready, lack| {
-        if is_ready { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, lack) }
+fn routes(controller: Current, is_stopping: Arc<AtomicBool>) -> Router {
+    let verdict = move |is_ready, lack| match (is_stopping.load(Ordering::Relaxed), is_ready) {
+        (false, true) => (StatusCode::OK, "ok\n"),
+        (false, false) => (StatusCode::SERVICE_UNAVAILABLE, lack),
+        (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
     };
+    let dns_verdict = verdict.clone();
     let ready = move |State(controller): State<Current>| async move {
         verdict(
             controller.borrow().as_deref().is_some_and(Controller::is_ready),
@@ -161,7 +172,10 @@ fn routes(controller: Current) -> Router {
     let had_records = Arc::new(AtomicBool::new(false));
     let can_answer = move |State(controller): State<Current>| async move {
         let has_records = controller.borrow().as_deref().is_some_and(Controller::has_dns_records);
-        verdict(had_records.fetch_or(has_records, Ordering::Relaxed) || has_records, "no DNS records yet\n")
+        dns_verdict(
+            had_records.fetch_or(has_records, Ordering::Relaxed) || has_records,
+            "no DNS records yet\n",
+        )
     };
     let metrics = |State(controller): State<Current>| async move {
         controller.borrow().as_deref().map_or_else(Controller::metrics_before_start, Controller::metrics)

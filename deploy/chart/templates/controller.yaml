@@ -24,8 +24,9 @@ spec:
   - {name: metrics, port: 9470, targetPort: metrics}
 {{- if $embedded }}
 {{- $isMixed := and (eq $dns.service.type "LoadBalancer") (gt (len $dns.service.protocols) 1) }}
-{{- if and $isMixed .Release.IsInstall (contains "-eks-" .Capabilities.KubeVersion.Version) (not $dns.service.annotations) }}
-{{- fail "EKS would give the DNS Service no load balancer, since it has both UDP and TCP; set dns.service.annotations, as docs/operations.md describes" }}
+{{- $hasBoth := hasKey $dns.service.annotations "service.beta.kubernetes.io/aws-load-balancer-enable-tcp-udp-listener" }}
+{{- if and $isMixed .Release.IsInstall (contains "-eks-" .Capabilities.KubeVersion.Version) (not $hasBoth) }}
+{{- fail "EKS would give the DNS Service no load balancer, since it has both UDP and TCP; set dns.service, as docs/operations.md describes" }}
 {{- end }}
 ---
 apiVersion: v1
@@ -87,6 +88,8 @@ spec:
         {{- end }}
         {{- if $embedded }}
         - --dns-listen=:1053
+        # kube-proxy sends a UDP flow to the same pod until that is not ready, which takes its probe up to 8 s.
+        - --shutdown-delay=15s
         {{- end }}
         {{- if $dns.tsigSecret }}
         - --dns-tsig-key-file=/etc/federate/tsig/tsig.key
@@ -106,11 +109,6 @@ spec:
         {{- include "federate.liveness" (dict "port" "metrics" "path" "/healthz") | nindent 8 }}
         {{- /* A DNS server is ready when it can answer, which it still can while the hub is down. */}}
         {{- include "federate.readiness" (dict "port" "metrics" "path" (ternary "/readyz/dns" "/readyz" $embedded)) | nindent 8 }}
-        {{- if $embedded }}
-        # Time for the Service and its load balancer to drop this pod.
-        lifecycle:
-          preStop: {sleep: {seconds: 10}}
-        {{- end }}
         volumeMounts:
         - {name: hub, mountPath: /etc/federate/hub, readOnly: true}
         - {name: hub-tls, mountPath: /etc/federate/tls, readOnly: true}

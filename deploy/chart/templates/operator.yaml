@@ -49,8 +49,16 @@ rules:
   resources: [deployments]
   verbs: [get, patch]
   resourceNames: [{{ $name }}-apiserver, {{ $name }}-controller-manager]
-# They show whether an earlier release has left data.
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+{{- if $etcdHosts }}
+# It marks these once they hold data.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [get, patch]
+  resourceNames:
+  {{- range $number, $_ := $etcdHosts }}
+  - data-{{ $name }}-etcd-{{ $number }}
+  {{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -13,7 +13,10 @@ use axum::{
     routing::{get, post},
 };
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::{
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
@@ -34,8 +37,10 @@ async fn serve_webhook() -> Result<()> {
     }
     let (certificate, key) =
         (CertificateDer::from_pem_file("/tls/tls.crt")?, PrivateKeyDer::from_pem_file("/tls/tls.key")?);
-    let config =
-        rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key)?;
+    let config = rustls::ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)?;
     let (acceptor, listener) =
         (tokio_rustls::TlsAcceptor::from(Arc::new(config)), TcpListener::bind("0.0.0.0:8443").await?);
     let routes = Router::new()
@@ -58,7 +63,6 @@ async fn main() -> Result<()> {
         socket.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
         return Ok(std::io::copy(&mut socket, &mut std::io::stdout()).map(drop)?);
     }
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let identity = ["NODE", "VERSION"].map(|name| std::env::var(name).unwrap_or_default()).join(" ");
     let read = async || std::fs::read_to_string("/data/text").map_err(|error| error.to_string());
     let write = async |text: String| std::fs::write("/data/text", text).map_err(|error| error.to_string());

@@ -10,6 +10,7 @@ mod keys;
 mod operator;
 mod pki;
 mod release;
+mod state;
 
 pub use error::Error;
 pub use operator::Operator;

@@ -96,7 +96,7 @@ impl Item {
             "apiextensions.k8s.io" | "admissionregistration.k8s.io" => name.ends_with(".federate.dev"),
             // A role that an administrator has changed goes with the federation.
             "rbac.authorization.k8s.io" => {
-                install::roles::for_tenants().iter().any(|(key, _)| *key == self.key)
+                install::roles::for_tenants().0 == self.key
                     && !install::roles::is_customized(&self.key, &self.object)
             }
             _ if self.key.is_namespace() => &**name == SYSTEM_NAMESPACE,

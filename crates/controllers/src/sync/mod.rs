@@ -14,6 +14,7 @@
 
 mod admission;
 mod adoption;
+mod backends;
 mod dependents;
 mod errors;
 mod execute;
@@ -34,8 +35,8 @@ use futures::future::select_all;
 use tokio::task::JoinSet;
 
 use self::{
-    admission::OverrideAdmission, kinds::disruption_budget::CordonWatch, member_queue::MemberQueues,
-    writer::LiveWriter,
+    admission::OverrideAdmission, backends::BackendRemovals, kinds::disruption_budget::CordonWatch,
+    member_queue::MemberQueues, writer::LiveWriter,
 };
 pub use self::{
     adoption::{adoption_obstacle, take_fields},
@@ -61,6 +62,7 @@ pub(crate) struct SyncController {
     metrics: Arc<Metrics>,
     member_queues: MemberQueues,
     cordons: CordonWatch,
+    backend_removals: BackendRemovals,
 }
 
 impl SyncController {
@@ -88,6 +90,7 @@ impl SyncController {
             metrics,
             member_queues: MemberQueues::new(writer, triggers.clone()),
             cordons: CordonWatch::default(),
+            backend_removals: BackendRemovals::default(),
             triggers,
         }
     }
@@ -148,7 +151,9 @@ impl SyncController {
             return Ok(());
         }
         let snapshot = self.observe(key, kind).await?;
-        self.execute(&snapshot, federate_core::plan(&snapshot)).await
+        let mut plan = federate_core::plan(&snapshot);
+        self.backend_removals.delay(&self.view, &snapshot, &mut plan);
+        self.execute(&snapshot, plan).await
     }
 
     async fn sweep(&self) -> Infallible {

@@ -110,3 +110,19 @@ pub fn required_backends(hub: &impl Objects, object: &HubObject) -> Vec<Required
     };
     required.map(|backend| describe(&backend.service)).collect()
 }
+
+/// The objects that have this one as a required backend, which is the reverse of [`required_backends`]. Those that are
+/// being deleted count. A change of them does not enqueue this object, so no plan may read this.
+pub fn callers(hub: &impl Objects, key: &Key, object: &HubObject) -> Vec<Key> {
+    let is_served_here = |service: &Key| {
+        service == key
+            || (service.namespace == key.namespace
+                && hub.get(service).is_some_and(|service| selects(&service, object)))
+    };
+    let referrers = hub.referrers(&[Target::PodsIn(key.namespace.clone())]).into_iter();
+    let calling = referrers.filter(|(_, relation)| *relation == Relation::Backend).map(|(caller, _)| caller);
+    let needs = |caller: Arc<HubObject>| {
+        caller.backends().iter().any(|backend| backend.is_required && is_served_here(&backend.service))
+    };
+    calling.filter(|caller| hub.get(caller).is_some_and(needs)).collect()
+}

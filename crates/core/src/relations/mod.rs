@@ -34,7 +34,7 @@ mod reads;
 mod reference;
 
 pub use application::{autoscaler_of, has_applications, pod_makers, surroundings};
-pub use dependencies::{dependencies, dependents, followed, required_backends};
+pub use dependencies::{callers, dependencies, dependents, followed, required_backends};
 pub use index::ReferenceIndex;
 pub use objects::{Keyed, Objects};
 pub use readers::{

@@ -323,7 +323,7 @@ async fn install(
         (name_key(), name_content(federation)),
     ];
     objects.extend(policies(hub).await?);
-    objects.extend(roles::for_tenants());
+    objects.push(roles::for_tenants());
 
     let mut made_guard = false;
     for (key, content) in objects.iter().chain(&*CRDS) {

@@ -1,4 +1,4 @@
-//! What the built-in roles `view`, `edit` and `admin` gain and lose on a hub.
+//! What the built-in roles `edit` and `admin` gain and lose on a hub.
 
 use federate_api::{Key, keys::HUB_ONLY};
 use federate_client::{Client, Error, Verb};
@@ -11,17 +11,14 @@ use serde_json::{Value, json};
 /// Kubernetes leaves a stock role alone if this annotation is `false`, and so do we.
 const AUTOUPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 
-/// The ClusterRoles that add Placements to the built-in roles. `admin` includes `edit`, which includes `view`.
-pub fn for_tenants() -> [(Key, Value); 2] {
-    let read = ["get", "list", "watch"].as_slice();
-    let write = ["create", "update", "patch", "delete", "deletecollection"].as_slice();
-    [("view", read), ("edit", write)].map(|(role, verbs)| {
-        let labels =
-            json!({HUB_ONLY: "true", format!("rbac.authorization.k8s.io/aggregate-to-{role}"): "true"});
-        let rule = json!({"apiGroups": ["federate.dev"], "resources": ["placements"], "verbs": verbs});
-        let key = ClusterRole.resource().key("", &format!("federate:aggregate-to-{role}"));
-        (key, json!({"metadata": {"labels": labels}, "rules": [rule]}))
-    })
+/// The ClusterRole that adds Placements to `edit`, and so to `admin`. `view` does not get them, since an override may hold
+/// a Secret's values.
+pub fn for_tenants() -> (Key, Value) {
+    let labels = json!({HUB_ONLY: "true", "rbac.authorization.k8s.io/aggregate-to-edit": "true"});
+    let verbs = ["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
+    let rule = json!({"apiGroups": ["federate.dev"], "resources": ["placements"], "verbs": verbs});
+    let key = ClusterRole.resource().key("", "federate:aggregate-to-edit");
+    (key, json!({"metadata": {"labels": labels}, "rules": [rule]}))
 }
 
 /// Whether this is a role that an administrator has chosen to keep as it is.

@@ -17,6 +17,8 @@ pub(super) const REWRITE_DEADLINE: Duration = Duration::from_secs(240);
 pub struct Etcd {
     pub(super) host: String,
     client: kube::Client,
+    /// For the port that its peers use.
+    peer: kube::Client,
 }
 
 /// The state of a member that has a leader. Sizes are in bytes.
@@ -38,20 +40,22 @@ impl Etcd {
             client_key_data: Some(key.into()),
             ..AuthInfo::default()
         };
-        let connect = |host: &String| {
+        let connect = |host: &String, port: u16| {
             let failed = |why: String| Error::Etcd(host.clone(), why);
             let cluster = Cluster {
-                server: Some(format!("https://{host}:2379")),
+                server: Some(format!("https://{host}:{port}")),
                 certificate_authority_data: Some(authority.clone()),
                 ..Cluster::default()
             };
             let mut config =
                 kubeconfig::config(&cluster, user.clone()).map_err(|error| failed(error.to_string()))?;
             config.default_retry = false;
-            let client = kube::Client::try_from(config).map_err(|error| failed(error.to_string()))?;
-            Ok(Self { host: host.clone(), client })
+            kube::Client::try_from(config).map_err(|error| failed(error.to_string()))
         };
-        hosts.iter().map(connect).collect()
+        let member = |host: &String| {
+            Ok(Self { host: host.clone(), client: connect(host, 2379)?, peer: connect(host, 2380)? })
+        };
+        hosts.iter().map(member).collect()
     }
 
     fn failure(&self, why: impl ToString) -> Error {
@@ -60,12 +64,13 @@ impl Etcd {
 
     async fn send(
         &self,
+        client: &kube::Client,
         request: http::request::Builder,
         body: String,
         deadline: Duration,
     ) -> Result<String, Error> {
         let request = request.body(body.into_bytes()).map_err(|error| self.failure(error))?;
-        let answer = tokio::time::timeout(deadline, self.client.request_text(request)).await;
+        let answer = tokio::time::timeout(deadline, client.request_text(request)).await;
         answer
             .map_err(|error| self.failure(error))?
             .map_err(|error| self.failure(federate_client::Error::from(error)))
@@ -82,14 +87,23 @@ impl Etcd {
         method: &str,
         body: Value,
     ) -> Result<Value, Error> {
-        let answer =
-            self.send(http::Request::post(format!("/v3/{method}")), body.to_string(), deadline).await?;
+        let answer = self
+            .send(&self.client, http::Request::post(format!("/v3/{method}")), body.to_string(), deadline)
+            .await?;
+        serde_json::from_str(&answer).map_err(|error| self.failure(error))
+    }
+
+    /// The cluster's members, as this one tells a peer that starts. It first checks the caller's address against DNS.
+    pub(super) async fn members_for_peers(&self) -> Result<Value, Error> {
+        let answer = self.send(&self.peer, http::Request::get("/members"), String::new(), DEADLINE).await?;
         serde_json::from_str(&answer).map_err(|error| self.failure(error))
     }
 
     /// Fails unless the member is part of a quorum. A full database can still be read.
     pub(super) async fn check_health(&self) -> Result<(), Error> {
-        self.send(http::Request::get("/health?exclude=NOSPACE"), String::new(), DEADLINE).await.map(drop)
+        self.send(&self.client, http::Request::get("/health?exclude=NOSPACE"), String::new(), DEADLINE)
+            .await
+            .map(drop)
     }
 
     pub(in crate::hosted) async fn usage(&self) -> Result<Usage, Error> {
@@ -99,7 +113,8 @@ impl Etcd {
             return Err(self.failure("it has no leader"));
         }
         // The status has the quota only from etcd 3.6 on.
-        let metrics = self.send(http::Request::get("/metrics"), String::new(), DEADLINE).await?;
+        let metrics =
+            self.send(&self.client, http::Request::get("/metrics"), String::new(), DEADLINE).await?;
         let quota = metrics.lines().find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes "));
         let quota: f64 =
             quota.and_then(|text| text.parse().ok()).ok_or_else(|| self.failure("it reports no quota"))?;

@@ -55,9 +55,11 @@ pub async fn reclaim_space(members: &[Etcd], usages: Vec<Result<Usage, Error>>) 
                 .into(),
         ));
     }
-    for alarm in full {
+    for alarm in &full {
         let request = json!({"action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": "NOSPACE"});
         first.call("maintenance/alarm", request).await?;
+    }
+    if !full.is_empty() {
         tracing::info!("etcd's database was full, and takes writes again");
     }
     Ok(())

@@ -14,6 +14,8 @@ pub const NEW: &str = "new";
 pub const EXISTING: &str = "existing";
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Twice as long as a cluster's DNS usually keeps an answer.
+const DNS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits until one of the members is part of a quorum. An API server that starts sooner exits.
 pub async fn await_quorum(members: &[Etcd]) {
@@ -39,10 +41,29 @@ pub async fn prepare_member(
     let waiting = "this member's volume is empty, so it waits for a quorum of the others. If they have no data either, \
         restore a backup. To start an empty hub instead, set `etcd: new` in the release's ConfigMap NAME-state, and delete \
         etcd's pods";
-    until_one_succeeds(waiting, &others, async |peer| replace(peer, &format!("https://{host}:2380")).await)
-        .await;
+    let url = format!("https://{host}:2380");
+    until_one_succeeds(waiting, &others, async |peer| replace(peer, &url).await).await;
     tracing::info!("this member's volume was empty, so it joins under a new ID");
+    // etcd exits unless a peer takes it at once, which needs DNS to have this pod's new address.
+    let _ = tokio::time::timeout(DNS_TIMEOUT, await_acceptance(&others, &url)).await;
     Ok(())
+}
+
+/// Waits until the peers that are up have listed `url` to us several times in a row, since each time may ask another DNS
+/// server.
+async fn await_acceptance(peers: &[Etcd], url: &str) {
+    let mut successes = 0;
+    while successes < 8 {
+        successes += 1;
+        for peer in peers {
+            let is_listed =
+                |members: Value| items(&members).iter().any(|member| member["peerURLs"][0] == url);
+            if !peer.members_for_peers().await.is_ok_and(is_listed) && peer.check_health().await.is_ok() {
+                successes = 0;
+                tokio::time::sleep(RETRY_DELAY).await;
+            }
+        }
+    }
 }
 
 fn has_log(data_dir: &Path) -> std::io::Result<bool> {

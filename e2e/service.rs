@@ -85,7 +85,7 @@ fn the_hub_takes_every_family_and_each_member_judges_for_itself() {
     s.hub.apply(&service("both", json!({"ipFamilyPolicy": "RequireDualStack"})));
     s.hub.apply(&service("high", json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 65000}]})));
     for (name, why) in [("six", "not configured"), ("both", "not configured"), ("high", "valid range")] {
-        await_text(|| s.hub.get(&format!("services/{name}"))["status"].to_string(), why);
+        await_text(|| s.hub.kubectl(&format!("get events --field-selector involvedObject.name={name}")), why);
     }
     s.hub.kubectl("delete services six both high");
 }

@@ -293,7 +293,10 @@ fn it_is_a_kubectl_plugin_and_completes_in_bash() {
     std::os::unix::fs::symlink(FEDERATE, bin.path().join("kubectl-federate")).unwrap();
     let kubectl = |words: &str| {
         let mut command = Command::new(s.sandbox.kubectl());
-        command.env("PATH", bin.path()).env("KUBECONFIG", s.sandbox.kubeconfig("hub"));
+        // An external federation's kubectl is itself found in the PATH.
+        command
+            .env("PATH", format!("{}:{}", bin.path().display(), std::env::var("PATH").unwrap()))
+            .env("KUBECONFIG", s.sandbox.kubeconfig("hub"));
         outcome(command.args(words.split(' ')).output().unwrap()).unwrap()
     };
     assert!(kubectl("federate status --help").contains("Usage: kubectl federate status"));

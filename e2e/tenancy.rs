@@ -153,7 +153,8 @@ fn a_charts_account_gets_no_token_and_no_rights_beyond_its_authors() {
     let as_account = "--as=system:serviceaccount:charted:app get secrets -n federate-system";
     await_text(|| s.hub.try_kubectl(as_account).unwrap_or_default(), "cluster-member-1");
     let may_impersonate = tenant.kubectl("auth can-i impersonate serviceaccounts/app", &Value::Null);
-    assert_eq!(may_impersonate.unwrap_err().lines().next(), Some("no"));
+    // The chart's hub adds a reason.
+    assert_eq!(may_impersonate.unwrap_err().split_whitespace().next(), Some("no"));
 
     for words in ["get secrets -n federate-system", "get clusters", "get tombstones -n federate-system"] {
         tenant.assert_refused(words, &Value::Null, "forbidden");

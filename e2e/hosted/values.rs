@@ -114,7 +114,7 @@ fn etcds_quota_follows_its_volume() {
 fn an_install_on_eks_must_say_how_dns_gets_its_load_balancer() {
     let install = |service: Value| {
         let dns = json!({"provider": "embedded", "zoneName": "example.com", "service": service});
-        helm(&helms()[0], "template hub CHART --kube-version v1.34.1-eks-113cf36", &json!({"dns": dns}))
+        helm(&helms()[1], "template hub CHART --kube-version v1.34.1-eks-113cf36", &json!({"dns": dns}))
     };
     assert!(install(json!({})).unwrap_err().contains("both UDP and TCP"));
     let annotations = json!({"service.beta.kubernetes.io/aws-load-balancer-type": "nlb"});

@@ -21,7 +21,7 @@ authentication.yaml: |
       {{- end }}
   {{- end }}
   {{- end }}
-# Helm's certificates name no group, and a new hub has no binding for their users. So they get their rights
+# The certificates name no group, and a new hub has no binding for their users. So they get their rights
 # from this file, which also keeps an edit of RBAC from locking them out.
 administrators.jsonl: |
   {{- range list "federate:admin" "federate:controller" "system:kube-controller-manager" }}

@@ -24,7 +24,7 @@ spec:
   - {name: metrics, port: 9470, targetPort: metrics}
 {{- if $embedded }}
 {{- $isMixed := and (eq $dns.service.type "LoadBalancer") (gt (len $dns.service.protocols) 1) }}
-{{- $hasBoth := hasKey $dns.service.annotations "service.beta.kubernetes.io/aws-load-balancer-enable-tcp-udp-listener" }}
+{{- $hasBoth := get $dns.service.annotations "service.beta.kubernetes.io/aws-load-balancer-enable-tcp-udp-listener" | eq "true" }}
 {{- if and $isMixed .Release.IsInstall (contains "-eks-" .Capabilities.KubeVersion.Version) (not $hasBoth) }}
 {{- fail "EKS would give the DNS Service no load balancer, since it has both UDP and TCP; set dns.service, as docs/operations.md describes" }}
 {{- end }}

@@ -2,6 +2,7 @@
 controller:
   image: "@IMAGE@"
   defaultPlacement: auto
+  replicas: 1
 dns:
   provider: embedded
   zoneName: federate.test
@@ -20,3 +21,4 @@ audit:
     verbs: [create, update, patch, delete, deletecollection]
 etcd:
   replicas: 1
+  extraArgs: [--unsafe-no-fsync]

@@ -22,7 +22,8 @@ pub async fn ensure_keys(host: &Client, release: &Release, is_new: bool) -> Resu
         if !is_new {
             return Err(Error::Refused(format!(
                 "the Secret {name} is missing, and new keys could not read this hub's data; restore it, or uninstall \
-                 and delete etcd's volume claims"
+                 and delete etcd's volume claims and the Secret {}",
+                release.own("authority")
             )));
         }
         let secret = BASE64_STANDARD.encode(rand::random::<[u8; 32]>());

@@ -76,7 +76,8 @@ impl<'a> State<'a> {
         }
         let claims = Vec::from_iter(self.claims().await?.into_iter().map(|(_, claim)| claim));
         let server = host.get(&self.deployment("apiserver")).await?.unwrap_or_default();
-        let has_authority = host.get(&release.secret(&release.own("authority"))).await?.is_some();
+        let authority = host.get(&release.secret(&release.own("authority"))).await?.unwrap_or_default();
+        let has_authority = authority["metadata"]["labels"]["app.kubernetes.io/name"] == "federate";
         let Past { had_keys, has_data } = Past::judge(&self.object, &claims, &server, has_authority);
         let keys = keys::ensure_keys(host, release, !had_keys).await?;
         self.set(ETCD, if has_data { EXISTING } else { NEW }).await?;
@@ -118,7 +119,7 @@ struct Past {
 
 impl Past {
     /// An install that failed before etcd ran leaves claims too, and nothing in them. The chart of format 1 marked no
-    /// claim, so its data is known by its API server's Deployment, or after an uninstall by the hub's authority.
+    /// claim, so its data is known by its API server's Deployment. `has_authority` is for one that we made, after the keys.
     fn judge(state: &Value, claims: &[Value], server: &Value, has_authority: bool) -> Self {
         let created = |object: &Value| time(&object["metadata"]["creationTimestamp"]);
         let is_older = |object: &Value| {
@@ -129,7 +130,7 @@ impl Past {
         let is_marked = claims.iter().any(|claim| claim["metadata"]["annotations"][HAS_DATA].is_string());
         let (is_upgrade, has_older_claim) = (is_older(server), claims.iter().any(is_older));
         Self {
-            had_keys: is_marked || is_upgrade || (has_authority && has_older_claim),
+            had_keys: is_marked || is_upgrade || has_authority,
             has_data: is_marked || (is_upgrade && has_older_claim),
         }
     }
@@ -146,14 +147,7 @@ mod tests {
         marked["metadata"]["annotations"][HAS_DATA] = "true".into();
         for (case, claims, server, has_authority, had_keys, has_data) in [
             ("a first install", vec![new.clone()], &new, false, false, false),
-            (
-                "a first install with the user's own authority",
-                vec![new.clone()],
-                &Value::Null,
-                true,
-                false,
-                false,
-            ),
+            ("a reinstall with an external etcd", vec![], &Value::Null, true, true, false),
             ("after an install that never started", vec![old.clone()], &new, false, false, false),
             ("after an install whose etcd never formed", vec![old.clone()], &new, true, true, false),
             ("a reinstall", vec![new.clone(), marked], &new, false, true, true),

@@ -69,7 +69,11 @@ impl Etcd {
         body: String,
         deadline: Duration,
     ) -> Result<String, Error> {
-        let request = request.body(body.into_bytes()).map_err(|error| self.failure(error))?;
+        // Each request looks the host up again, and has a peer check our address again.
+        let request = request
+            .header(http::header::CONNECTION, "close")
+            .body(body.into_bytes())
+            .map_err(|error| self.failure(error))?;
         let answer = tokio::time::timeout(deadline, client.request_text(request)).await;
         answer
             .map_err(|error| self.failure(error))?

@@ -13,13 +13,22 @@ pub const NEW: &str = "new";
 /// The cluster has formed, so a member with no data may only join it.
 pub const EXISTING: &str = "existing";
 
+/// How often in a row a request must succeed. Each may ask another DNS server, and one of those may have cached that the
+/// name was missing or had another address.
+const CONFIRMATIONS: u32 = 12;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Twice as long as a cluster's DNS usually keeps an answer.
 const DNS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits until one of the members is part of a quorum. An API server that starts sooner exits.
 pub async fn await_quorum(members: &[Etcd]) {
-    until_one_succeeds("waiting for etcd", members, Etcd::check_health).await;
+    let is_steady = async |member: &Etcd| {
+        for _ in 0..CONFIRMATIONS {
+            member.check_health().await?;
+        }
+        Ok(())
+    };
+    until_one_succeeds("waiting for etcd", members, is_steady).await;
 }
 
 /// Waits until the member at `host` can start on `data_dir`. `state` is the cluster's, and `members` includes that one.
@@ -39,8 +48,7 @@ pub async fn prepare_member(
     }
     let others = Vec::from_iter(members.into_iter().filter(|member| member.host != host));
     let waiting = "this member's volume is empty, so it waits for a quorum of the others. If they have no data either, \
-        restore a backup. To start an empty hub instead, set `etcd: new` in the release's ConfigMap NAME-state, and delete \
-        etcd's pods";
+        restore a backup. docs/operations.md says how to start an empty hub for that";
     let url = format!("https://{host}:2380");
     until_one_succeeds(waiting, &others, async |peer| replace(peer, &url).await).await;
     tracing::info!("this member's volume was empty, so it joins under a new ID");
@@ -49,11 +57,10 @@ pub async fn prepare_member(
     Ok(())
 }
 
-/// Waits until the peers that are up have listed `url` to us several times in a row, since each time may ask another DNS
-/// server.
+/// Waits until the peers that are up list `url` to us.
 async fn await_acceptance(peers: &[Etcd], url: &str) {
     let mut successes = 0;
-    while successes < 8 {
+    while successes < CONFIRMATIONS {
         successes += 1;
         for peer in peers {
             let is_listed =

@@ -59,6 +59,7 @@ pub fn is_shared(object: &Value) -> bool {
 /// Whether a hub object is one that every controller installs if it is missing, even a standby or under a pause.
 fn is_installed(key: &Key) -> bool {
     [ADMISSION_POLICY, ADMISSION_BINDING].contains(&key.resource)
+        || *key == federate_state::install::roles::for_tenants().0
         || (key.resource == CRD && key.name.ends_with(".federate.dev"))
         || *key == NAMESPACE.key("", SYSTEM_NAMESPACE)
         || ["federation", "settings"].iter().any(|name| *key == CONFIG_MAP.key(SYSTEM_NAMESPACE, name))

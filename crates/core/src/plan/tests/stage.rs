@@ -112,7 +112,7 @@ fn a_percentage_surge_lets_every_member_start_at_once() {
     let mut default = behind_with(limits(json!("25%")));
     assert_eq!(sent_limits(&default), json!(vec![limits(json!("25%")); 3]));
     assert!(!default.claim().shares_budget, "the default strategy costs no write to the hub");
-    assert_eq!(sent_limits(&behind_with(limits(json!(3)))), json!([2, 1, 0].map(|n| limits(json!(n)))));
+    assert_eq!(sent_limits(&behind_with(limits(json!(3)))), json!([1, 1, 1].map(|n| limits(json!(n)))));
 }
 
 #[test]

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::support::{
     Cluster, await_eq, await_text, decode, lookup,
+    metrics::{alerts, assert_all_are_served},
     objects::{config_map, object, secret},
 };
 
@@ -113,6 +114,7 @@ fn an_etcd_member_that_loses_its_volume_comes_back() {
     assert_ne!(volume(), lost);
     await_eq(|| release.metric("federate_etcd_member_up"), [1.0; 3]);
     assert!(release.restarts().iter().all(|(pod, count)| !pod.starts_with("hub-etcd-0") || *count == 0));
+    assert_all_are_served(alerts().1, &release.metrics());
     assert_eq!(site.hub.field("configmaps/probe", "/data/key"), "before");
     await_propagation(&site, "after");
 }
@@ -193,6 +195,14 @@ fn certificates_are_renewed_in_running_pods_and_a_new_authority_revokes_the_old(
         revoked.as_ref().is_err_and(|why| why.contains("logged in") || why.contains("tls:")),
         "{revoked:?}"
     );
+    for pod in before
+        .iter()
+        .filter_map(|(pod, _)| pod.split(' ').next())
+        .filter(|pod| pod.starts_with("hub-controller"))
+    {
+        let words = format!("get --raw /api/v1/namespaces/hub/pods/{pod}:9470/proxy/readyz");
+        await_eq(|| release.host.try_kubectl(&words).err(), None);
+    }
     assert_eq!(kept(), before);
     assert_eq!(release.metric("federate_certificate_expiry_timestamp_seconds").len(), 12);
     await_eq(|| release.metric("federate_etcd_member_up"), [1.0; 3]);
@@ -242,8 +252,10 @@ fn a_reinstall_resumes_with_its_keys_and_refuses_to_make_new_ones() {
 fn a_release_of_format_1_upgrades_with_its_keys() {
     let _federation = share_federation();
     let release = Release::within("earlier");
-    let url = format!("https://{}:30444", node(&release.host).1);
-    release.install(FORMAT_1_CHART, &format!("--create-namespace --set apiServer.url={url},apiServer.service.nodePort=30444,controller.defaultPlacement=none"));
+    let url = format!("https://{}:30044", node(&release.host).1);
+    let values = format!("apiServer.url={url},apiServer.service.nodePort=30044");
+    release.install(FORMAT_1_CHART, &format!("--create-namespace --set {values}"));
+    let installed = std::time::Instant::now();
     release.await_ready();
     let hub = release.fetch_hub("default");
     hub.apply(&secret("password", "a-hidden-value"));
@@ -251,6 +263,8 @@ fn a_release_of_format_1_upgrades_with_its_keys() {
         || ["hub-keys", "hub-authority"].map(|name| release.host.field(&format!("secrets/{name}"), "/data"));
     let before = keys();
 
+    // What is less than a minute older than the new chart's objects counts as part of the same install.
+    await_eq(|| installed.elapsed().as_secs() > 62, true);
     release.upgrade("");
     assert_eq!(keys(), before);
     let log = release.log("operator");

@@ -119,11 +119,16 @@ impl Release {
         Ok(connection.peer_certificates().unwrap()[0] == certificate(own, "tls.crt"))
     }
 
-    /// The values of one of the operator's metrics.
-    pub fn metric(&self, name: &str) -> Vec<f64> {
+    /// The operator's metrics; empty while it does not answer.
+    pub fn metrics(&self) -> String {
         let path =
             format!("/api/v1/namespaces/{}/services/hub-operator:metrics/proxy/metrics", self.namespace);
-        let page = self.host.try_kubectl(&format!("get --raw {path}")).unwrap_or_default();
+        self.host.try_kubectl(&format!("get --raw {path}")).unwrap_or_default()
+    }
+
+    /// The values of one of them.
+    pub fn metric(&self, name: &str) -> Vec<f64> {
+        let page = self.metrics();
         let samples = page.lines().filter(|line| line.starts_with(name));
         samples.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect()
     }

@@ -15,6 +15,7 @@ use crate::{
     support::{
         Scenario, await_eq, await_text, block_on,
         lookup::ask,
+        metrics::{alerts, assert_all_are_served},
         objects::{config_map, deployment, list, service},
         pool::disposable,
         sandbox::{TIMERS, closed_port},
@@ -126,7 +127,7 @@ fn one_of_two_controllers_leads_and_the_other_takes_over() {
     second.await_metric("federate_leader 1");
     assert_keeps_working(&s, "after-crash", &mut writes);
     let metrics = second.await_metric("federate_hub_synced 1");
-    assert_all_are_served(include_str!("../../deploy/alerts.yaml"), &metrics);
+    assert_all_are_served(alerts().0, &metrics);
     assert_all_are_served(include_str!("../../deploy/dashboard.json"), &metrics);
     let log = std::fs::read_to_string(second.log.path()).unwrap();
     let messages: Vec<_> =
@@ -147,12 +148,4 @@ fn assert_keeps_working_after_freeze(s: &Scenario<'_>, frozen: &Replica, next: &
     frozen.await_metric("federate_leader 0");
     assert_keeps_working(s, "after-freeze", writes);
     frozen.await_metric(r#"federate_member_writes_total{member="member-1",result="ok"} 1"#);
-}
-
-/// Every metric of ours that a file names.
-fn assert_all_are_served(file: &str, metrics: &str) {
-    let words = file.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let named: Vec<_> = words.filter(|word| word.starts_with("federate_")).collect();
-    let is_served = |name: &&str| metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(name));
-    assert!(named.len() > 5 && named.iter().all(is_served), "{named:?}");
 }

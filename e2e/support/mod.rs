@@ -5,6 +5,7 @@ mod cluster;
 pub mod disruption;
 mod external;
 pub mod lookup;
+pub mod metrics;
 pub mod objects;
 pub mod pool;
 mod progress;

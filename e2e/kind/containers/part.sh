@@ -5,8 +5,6 @@
 route() {
   local pods=10.$((200 + $2)).0.0/16
   docker exec "$(node "real-$1")" ip route add "$pods" via "$(address "real-$2")"
-  # A node image may drop what is sent to networks that it does not know.
-  docker exec "$(node "real-$1")" iptables --table mangle --insert POSTROUTING --destination "$pods" --jump ACCEPT
 }
 
 test_containers() {
@@ -17,7 +15,7 @@ test_containers() {
   images=("$fixture" "${images[@]}")
 
   create_namespace hub
-  write_values e2e/kind/containers/values.yaml 30443
+  write_values e2e/kind/containers/values.yaml 30043
   helm install hub deploy/chart --namespace hub --wait --timeout 10m --values "$work/values.yaml"
   await_hub hub
 

@@ -13,6 +13,8 @@ apiServer:
   url: https://@HOST@:@PORT@
   service: {type: NodePort, nodePort: @PORT@}
   resources: {requests: {cpu: 50m}}
+# Nothing answers there. The API server must take the configuration all the same.
+oidc: {issuerUrl: "https://127.0.0.1:1", clientId: hub}
 controllerManager:
   resources: {requests: {cpu: 10m}}
 etcd:

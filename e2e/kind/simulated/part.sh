@@ -26,7 +26,7 @@ simulate_nodes() {
 test_simulated() {
   local number helper dns_port
   create_namespace rendered
-  write_values e2e/kind/simulated/values.yaml 30445
+  write_values e2e/kind/simulated/values.yaml 30045
   helm template hub deploy/chart --namespace rendered --values "$work/values.yaml" | kubectl apply --filename -
   await_hub rendered
   dns_port=$(kubectl --namespace rendered get service hub-dns --output 'jsonpath={.spec.ports[0].nodePort}')

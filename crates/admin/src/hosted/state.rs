@@ -54,14 +54,18 @@ impl<'a> State<'a> {
         Deployment.resource().key(&self.release.namespace, &self.release.own(component))
     }
 
-    /// etcd's claims that have a volume and are to stay.
+    /// etcd's claims that are to stay, and have a volume or are marked. One that is restored from a snapshot may be bound
+    /// only later.
     async fn claims(&self) -> Result<Vec<(Key, Value)>, Error> {
         let mut claims = Vec::new();
         for number in 0..self.release.etcd_hosts.len() {
             let key =
                 CLAIM.key(&self.release.namespace, &format!("data-{}-{number}", self.release.own("etcd")));
             let claim = self.host.get(&key).await?.unwrap_or_default();
-            if claim["status"]["phase"] == "Bound" && claim["metadata"]["deletionTimestamp"].is_null() {
+            let is_marked = claim["metadata"]["annotations"][HAS_DATA].is_string();
+            if (is_marked || claim["status"]["phase"] == "Bound")
+                && claim["metadata"]["deletionTimestamp"].is_null()
+            {
                 claims.push((key, claim));
             }
         }

@@ -253,7 +253,8 @@ fn a_release_of_format_1_upgrades_with_its_keys() {
     let _federation = share_federation();
     let release = Release::within("earlier");
     let url = format!("https://{}:30044", node(&release.host).1);
-    let values = format!("apiServer.url={url},apiServer.service.nodePort=30044");
+    let values =
+        format!("apiServer.url={url},apiServer.service.nodePort=30044,controller.defaultPlacement=none");
     release.install(FORMAT_1_CHART, &format!("--create-namespace --set {values}"));
     let installed = std::time::Instant::now();
     release.await_ready();

@@ -42,7 +42,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{CommandError, membership::identity};
 
-/// How long to wait for a member that neither answers nor fails.
+/// How long to wait for a member that neither answers nor fails, from the last list that any member has completed.
 const MEMBER_TIMEOUT: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(20);
 
@@ -81,11 +81,17 @@ impl Inspector {
         let is_used = |store: &Store<MemberObject>| {
             self.view.hub.cache_of(store.resource()).is_some_and(|kind_cache| !kind_cache.is_empty())
         };
-        let deadline = Instant::now() + MEMBER_TIMEOUT;
+        let (mut deadline, mut most_synced) = (Instant::now() + MEMBER_TIMEOUT, 0);
         while self.view.awaits(|store| store.is_loading() || (store.is_stopped() && is_used(store)))
             && Instant::now() < deadline
         {
             sleep(POLL).await;
+            // Members that are slow, or many, are still being read.
+            let stores = self.view.fleet.members().into_iter().flat_map(|member| member.stores());
+            let synced = stores.filter(|store| store.is_synced()).count();
+            if synced > most_synced {
+                (deadline, most_synced) = (Instant::now() + MEMBER_TIMEOUT, synced);
+            }
         }
     }
 

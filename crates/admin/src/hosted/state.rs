@@ -3,11 +3,11 @@
 //! The release's ConfigMap says whether etcd has formed, and goes with the release. etcd's volume claims are marked too,
 //! since they outlive it.
 
-use federate_api::{Key, Resource};
+use federate_api::Key;
 use federate_client::{Client, Verb};
 use federate_core::{
     kinds::{ConfigMap, Deployment, Kind},
-    model::time,
+    model::{linked::CLAIM, time},
 };
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -18,7 +18,6 @@ use super::{
     keys,
 };
 
-const CLAIM: &Resource = &Resource::new("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 /// The annotation of a claim that has been part of a running etcd.
 const HAS_DATA: &str = "federate.dev/has-data";
 /// The ConfigMap's key that etcd's pods read as `--initial-cluster-state`. It is first set once the keys exist.

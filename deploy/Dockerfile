@@ -12,6 +12,6 @@ COPY --from=build /src/LICENSE /usr/share/doc/federate/
 COPY --from=build /src/target/release/federate /usr/local/bin/
 # A number, since the kubelet cannot tell that a name is not root.
 USER 65532:65532
-EXPOSE 9470
+EXPOSE 6443 9470
 ENTRYPOINT ["federate"]
 CMD ["run", "--listen=:9470"]

@@ -41,13 +41,25 @@ dns:
   # google-clouddns
   project: ""
 
+# The address for people and tools, which every controller serves. See docs/gateway.md.
+gateway:
+  # Where users reach its Service. It goes into the admin kubeconfig and the API server's certificate, which the gateway
+  # serves with. Empty means apiServer.url, whose default suits a port-forward to either Service.
+  url: ""
+  # A load balancer must pass TCP through, since the gateway checks clients' certificates.
+  service:
+    type: ClusterIP
+    # 0 lets the host cluster choose.
+    nodePort: 0
+    annotations: {}
+
 apiServer:
   # 1.34 or later.
   image: registry.k8s.io/kube-apiserver:v1.34.3
   replicas: 2
-  # Where users reach the hub. It goes into the admin kubeconfig and the certificate. This one suits port-forward.
+  # Where users reach it without the gateway. It goes into direct.kubeconfig and the certificate. This one suits port-forward.
   url: https://127.0.0.1:6443
-  # More host names and addresses for the certificate.
+  # More host names and addresses for the certificate, the gateway's included.
   extraHosts: []
   service:
     type: ClusterIP
@@ -129,9 +141,11 @@ certificates:
   days: 365
   # Change it to have the operator renew them now.
   generation: 1
-  # The operator issues the certificates of each authority, unless one of its two values is set.
+  # The operator issues the certificates of each authority, unless one of its two values is set. It always issues the
+  # gateway's client certificate, from an authority of its own.
   hub:
     # Your own Secrets: PREFIX-apiserver, PREFIX-admin, PREFIX-controller and PREFIX-controller-manager.
+    # PREFIX-apiserver must also be valid for NAME-gateway.NAMESPACE.svc and the host of gateway.url.
     secretPrefix: ""
     # A CA issuer of cert-manager, such as {name: hub-ca, kind: Issuer}.
     issuerRef: {}

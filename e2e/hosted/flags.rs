@@ -12,7 +12,7 @@ const API_SERVER_SITE: &str = "bind-address secure-port tls-cert-file tls-privat
     anonymous-auth authentication-config authorization-mode authorization-policy-file service-account-issuer \
     service-account-key-file service-account-signing-key-file encryption-provider-config etcd-servers \
     etcd-prefix etcd-cafile etcd-certfile etcd-keyfile egress-selector-config-file shutdown-delay-duration \
-    audit-policy-file audit-log-path audit-log-maxsize audit-log-maxbackup";
+    audit-policy-file audit-log-path audit-log-maxsize audit-log-maxbackup requestheader-client-ca-file";
 const CONTROLLER_MANAGER_SITE: &str = "bind-address secure-port kubeconfig leader-elect profiling";
 
 fn behaviour<'a>(args: &'a [String], site: &str) -> BTreeMap<&'a str, &'a str> {

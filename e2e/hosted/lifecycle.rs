@@ -76,6 +76,7 @@ impl Release {
             ("federate:next".into(), "federate:later".into());
         self.assert_upgrade(&values, &["hub-controller", "hub-operator"]);
         values["apiServer"] = json!({"url": "https://hub.example"});
+        values["gateway"] = json!({"url": "https://gateway.example", "service": {"type": "NodePort"}});
         values["certificates"] = json!({"generation": 2});
         self.assert_upgrade(&values, &["hub-operator"]);
         self.await_pods(9);

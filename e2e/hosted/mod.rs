@@ -2,6 +2,7 @@
 //! container runs. The module `containers` has the tests in which they do.
 
 mod flags;
+mod gateway;
 mod lifecycle;
 mod operator;
 mod values;
@@ -12,6 +13,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
+use federate_core::model::{items, text};
 use serde_json::{Value, json};
 
 use crate::support::{Cluster, block_on, objects::object, outcome, sandbox::TestSandbox};
@@ -52,14 +54,6 @@ fn helm(program: &Path, words: &str, values: &Value) -> Result<String, String> {
 
 fn render(values: &Value) -> Vec<Value> {
     serde_saphyr::from_multiple(&helm(&helms()[0], "template hub CHART", values).unwrap()).unwrap()
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 /// The arguments of a rendered workload's container.

@@ -2,9 +2,15 @@
 
 use std::process::{Child, Command};
 
+use rustls::{
+    RootCertStore,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, UnixTime, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
 use serde_json::{Value, json};
 
-use super::{HOST, Release, args, helm, helms};
+use super::{HOST, Release, args, helm, helms, text};
 use crate::support::{
     await_eq, await_text, decode,
     objects::{list, object},
@@ -49,6 +55,24 @@ impl Release {
     fn secret(&self, name: &str, key: &str) -> String {
         decode(&self.host.field(&format!("secrets/{name}"), &format!("/data/{key}")))
     }
+
+    /// The addresses in the administrator's usual and direct kubeconfigs.
+    fn servers(&self) -> [String; 2] {
+        ["kubeconfig", "direct.kubeconfig"].map(|key| {
+            let kubeconfig: Value =
+                serde_saphyr::from_str(&self.secret("hub-admin", key)).unwrap_or_default();
+            text(&kubeconfig["clusters"][0]["cluster"]["server"]).to_owned()
+        })
+    }
+
+    /// Whether a server with the `ca.crt` of one Secret accepts a client with the `tls.crt` of another.
+    fn trusts(&self, server: &str, client: &str) -> bool {
+        let read = |name, key| CertificateDer::from_pem_slice(self.secret(name, key).as_bytes()).unwrap();
+        let mut roots = RootCertStore::empty();
+        roots.add(read(server, "ca.crt")).unwrap();
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), default_provider().into());
+        verifier.build().unwrap().verify_client_cert(&read(client, "tls.crt"), &[], UnixTime::now()).is_ok()
+    }
 }
 
 #[test]
@@ -59,10 +83,16 @@ fn a_rendered_chart_gets_its_keys_once_and_its_certificates_again_when_they_are_
         json!({"etcd": {"external": {"endpoints": ["https://etcd.example"], "secret": "theirs"}}});
     let operator = release.sync(&values);
     await_eq(|| release.host.field("configmaps/hub-state", "/data/authorities").is_string(), true);
-    assert!(release.secret("hub-admin", "kubeconfig").contains("https://127.0.0.1:6443"));
+    assert_eq!(release.servers(), ["https://127.0.0.1:6443"; 2]);
     let kept = || {
-        [("hub-keys", "encryption.json"), ("hub-authority", "ca.key"), ("hub-controller-tls", "tls.crt")]
-            .map(|(name, key)| release.secret(name, key))
+        [
+            ("hub-keys", "encryption.json"),
+            ("hub-authority", "ca.key"),
+            ("hub-controller-tls", "tls.crt"),
+            ("hub-proxy-authority", "ca.key"),
+            ("hub-proxy-tls", "tls.crt"),
+        ]
+        .map(|(name, key)| release.secret(name, key))
     };
     let before = kept();
     assert!(before.iter().all(|value| !value.is_empty()));
@@ -70,7 +100,7 @@ fn a_rendered_chart_gets_its_keys_once_and_its_certificates_again_when_they_are_
     drop(operator);
     values["apiServer"] = json!({"url": "https://hub.example"});
     let operator = release.sync(&values);
-    await_text(|| release.secret("hub-admin", "kubeconfig"), "https://hub.example");
+    await_eq(|| release.servers(), ["https://hub.example"; 2]);
     await_text(|| operator.log(), "hub-apiserver-tls");
     assert_eq!(kept(), before);
 
@@ -83,6 +113,43 @@ fn a_rendered_chart_gets_its_keys_once_and_its_certificates_again_when_they_are_
     release.host.kubectl("delete secret hub-keys");
     await_text(|| operator.log(), "hub-keys is missing");
     assert!(!release.host.has("secrets/hub-keys"));
+}
+
+#[test]
+fn a_release_gains_a_separate_proxy_authority_and_keeps_its_other_keys() {
+    let release = Release::new(&helms()[0], "proxied");
+    let mut values =
+        json!({"etcd": {"external": {"endpoints": ["https://etcd.example"], "secret": "theirs"}}});
+    let operator = release.sync(&values);
+    let authorities = || release.host.field("configmaps/hub-state", "/data/authorities");
+    await_eq(|| authorities().is_string(), true);
+    let kept = || {
+        ["hub-keys", "hub-authority", "hub-admin-tls", "hub-controller-tls", "hub-controller-manager-tls"]
+            .map(|name| release.host.field(&format!("secrets/{name}"), "/data"))
+    };
+    let (before, first) = (kept(), authorities());
+
+    // This leaves the Secrets of a release that has no gateway.
+    drop(operator);
+    release.host.kubectl("delete secret hub-proxy-authority hub-proxy-tls");
+    release.host.merge("secrets/hub-admin", &json!({"data": {"direct.kubeconfig": null}}));
+    let operator = release.sync(&values);
+    await_eq(|| authorities() == first, false);
+    assert_eq!(release.servers(), ["https://127.0.0.1:6443"; 2]);
+    assert!(release.trusts("hub-proxy-authority", "hub-proxy-tls"));
+    assert!(release.trusts("hub-proxy-tls", "hub-proxy-tls"));
+    assert!(!release.trusts("hub-proxy-tls", "hub-admin-tls"));
+    assert!(!release.trusts("hub-apiserver-tls", "hub-proxy-tls"));
+
+    drop(operator);
+    values["gateway"] = json!({"url": "https://gateway.example"});
+    let _operator = release.sync(&values);
+    await_eq(|| release.servers(), ["https://gateway.example", "https://127.0.0.1:6443"]);
+    assert_eq!(kept(), before);
+
+    release.host.merge("secrets/hub-proxy-tls", &json!({"stringData": {"tls.crt": "damaged"}}));
+    await_text(|| release.secret("hub-proxy-tls", "tls.crt"), "BEGIN CERTIFICATE");
+    assert!(release.trusts("hub-proxy-authority", "hub-proxy-tls"));
 }
 
 #[test]
@@ -104,6 +171,7 @@ fn certificates_that_users_bring_are_only_read() {
     assert_eq!(decode(&kubeconfig["users"][0]["user"]["client-certificate-data"]), pair.cert.pem());
     assert!(names.iter().all(|name| release.secret(name, "tls.crt") == pair.cert.pem()));
     assert!(!release.host.has("secrets/hub-authority"));
+    assert!(release.trusts("hub-proxy-authority", "hub-proxy-tls"));
     assert!(
         release
             .host

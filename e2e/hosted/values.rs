@@ -26,6 +26,10 @@ fn bad_values_fail_the_schema() {
         ("controller.resources.limits.memory=1GB", "/controller/resources/limits/memory"),
         ("apiServer.url=http://hub.example", "/apiServer/url"),
         ("apiServer.service.nodePort=30443", "/apiServer/service/nodePort"),
+        ("gateway.url=http://hub.example", "/gateway/url"),
+        ("gateway.service.nodePort=30443", "/gateway/service/nodePort"),
+        ("gateway.service.type=Ingress", "/gateway/service/type"),
+        ("certificates.proxy.secretPrefix=mine", "proxy"),
         ("apiServer.serviceRange=999.0.0.0/16", "/apiServer/serviceRange"),
         ("apiServer.extraHosts={a:6443}", "/apiServer/extraHosts/0"),
         ("dns.provider=embedded,dns.zoneName=example.com,dns.ttl=25h", "/dns/ttl"),
@@ -77,9 +81,11 @@ fn the_controller_takes_the_flags_of_every_dns_provider() {
     ] {
         let mut args = args(&render(&json!({"dns": dns})), "hub-controller");
         assert!(args.contains(&format!("--dns-provider={}", super::text(&dns["provider"]))));
-        args.retain(|arg| !arg.starts_with("--kubeconfig=") && !arg.starts_with("--listen="));
+        let replaced = ["--kubeconfig=", "--listen=", "--gateway-listen="];
+        args.retain(|arg| !replaced.iter().any(|flag| arg.starts_with(flag)));
         let mut run = std::process::Command::new(env!("CARGO_BIN_EXE_federate"));
-        run.args(["run", "--listen=127.0.0.1:0", "--kubeconfig"]).arg(absent.path().join("hub")).args(args);
+        run.args(["run", "--listen=127.0.0.1:0", "--gateway-listen=127.0.0.1:0", "--kubeconfig"]);
+        run.arg(absent.path().join("hub")).args(args);
         let failure = crate::support::outcome(run.output().unwrap()).unwrap_err();
         assert!(failure.contains("cannot read the kubeconfig"), "{dns}: {failure}");
     }
@@ -90,7 +96,7 @@ fn every_rendering_is_the_same_and_has_no_key() {
     let objects = render(&json!({}));
     assert_eq!(objects, render(&json!({})));
     let secrets = Vec::from_iter(objects.iter().filter(|object| object["kind"] == "Secret"));
-    assert_eq!(secrets.len(), 7);
+    assert_eq!(secrets.len(), 8);
     assert!(secrets.iter().all(|secret| secret["data"].is_null() && secret["stringData"].is_null()));
 }
 

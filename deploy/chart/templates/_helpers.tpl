@@ -119,6 +119,11 @@ readinessProbe: {httpGet: {{ toJson . }}, periodSeconds: 2, timeoutSeconds: 5, f
 {{ include "federate.name" . }}-apiserver.{{ .Release.Namespace }}.svc
 {{- end }}
 
+{{/* The address that users get. */}}
+{{- define "federate.url" -}}
+{{ .Values.gateway.url | default .Values.apiServer.url }}
+{{- end }}
+
 {{/*
 Two fifths of etcd's volume, in bytes, since defragmenting writes a second copy and the log needs room too. etcd advises
 against more than 8 GiB.

@@ -2,6 +2,7 @@
 {{- $values := .Values.apiServer }}
 {{- $this := list . "apiserver" $values }}
 {{- $config := include "federate.apiServerConfig" . }}
+{{- $proxy := (include "federate.certificates" . | fromJson).proxy }}
 {{- $external := .Values.etcd.external }}
 {{- $etcd := $external.endpoints }}
 {{- if not $external.endpoints }}
@@ -65,6 +66,11 @@ spec:
         - --tls-cert-file=/etc/federate/tls/tls.crt
         - --tls-private-key-file=/etc/federate/tls/tls.key
         - --client-ca-file=/etc/federate/tls/ca.crt
+        # The gateway checks a client's certificate, and names its user and groups in these headers.
+        - --requestheader-client-ca-file=/etc/federate/proxy/ca.crt
+        - --requestheader-allowed-names={{ $proxy.user }}
+        - --requestheader-username-headers=X-Remote-User
+        - --requestheader-group-headers=X-Remote-Group
         - --authentication-config=/etc/federate/config/authentication.yaml
         - --authorization-mode=ABAC,RBAC
         - --authorization-policy-file=/etc/federate/config/administrators.jsonl
@@ -107,7 +113,7 @@ spec:
         {{- include "federate.liveness" (dict "scheme" "HTTPS" "port" "https" "path" "/livez?exclude=etcd") | nindent 8 }}
         {{- include "federate.readiness" (dict "scheme" "HTTPS" "port" "https" "path" "/readyz") | nindent 8 }}
         volumeMounts:
-        {{- range list "config" "tls" "keys" "etcd" }}
+        {{- range list "config" "tls" "proxy" "keys" "etcd" }}
         - {name: {{ . }}, mountPath: /etc/federate/{{ . }}, readOnly: true}
         {{- end }}
       volumes:
@@ -115,6 +121,12 @@ spec:
         configMap: {name: {{ $name }}-apiserver}
       - name: tls
         {{- include "federate.tlsVolume" $this | nindent 8 }}
+      # Only the authority's certificate, since whoever has the key beside it can act as any user.
+      - name: proxy
+        secret:
+          secretName: {{ quote $proxy.secret }}
+          items:
+          - {key: ca.crt, path: ca.crt}
       - name: keys
         secret:
           secretName: {{ $name }}-keys

@@ -22,6 +22,23 @@ spec:
     {{- include "federate.selector" $this | nindent 4 }}
   ports:
   - {name: metrics, port: 9470, targetPort: metrics}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "federate.metadata" (list . "gateway") | nindent 2 }}
+  annotations: {{ toJson .Values.gateway.service.annotations }}
+spec:
+  type: {{ .Values.gateway.service.type }}
+  selector:
+    {{- include "federate.selector" $this | nindent 4 }}
+  ports:
+  - name: https
+    port: 6443
+    targetPort: gateway
+    {{- with .Values.gateway.service.nodePort }}
+    nodePort: {{ . }}
+    {{- end }}
 {{- if $embedded }}
 {{- $isMixed := and (eq $dns.service.type "LoadBalancer") (gt (len $dns.service.protocols) 1) }}
 {{- $hasBoth := get $dns.service.annotations "service.beta.kubernetes.io/aws-load-balancer-enable-tcp-udp-listener" | eq "true" }}
@@ -67,6 +84,13 @@ spec:
         args:
         - --kubeconfig=/etc/federate/hub/kubeconfig
         - --listen=:9470
+        - --gateway-listen=:6443
+        # The API server's own files, so that both addresses trust the same clients and are trusted by them.
+        - --gateway-tls-cert-file=/etc/federate/gateway/tls.crt
+        - --gateway-tls-key-file=/etc/federate/gateway/tls.key
+        - --gateway-client-ca-file=/etc/federate/gateway/ca.crt
+        - --gateway-proxy-cert-file=/etc/federate/proxy/tls.crt
+        - --gateway-proxy-key-file=/etc/federate/proxy/tls.key
         - --default-placement={{ $values.defaultPlacement }}
         {{- with $values.federationName }}
         - --federation-name={{ . }}
@@ -90,6 +114,9 @@ spec:
         - --dns-listen=:1053
         # kube-proxy sends a UDP flow to the same pod until that is not ready, which takes its probe up to 8 s.
         - --shutdown-delay=15s
+        {{- else }}
+        # Time for the gateway's Service to drop this pod.
+        - --shutdown-delay=5s
         {{- end }}
         {{- if $dns.tsigSecret }}
         - --dns-tsig-key-file=/etc/federate/tsig/tsig.key
@@ -102,6 +129,7 @@ spec:
         {{- end }}
         ports:
         - {name: metrics, containerPort: 9470}
+        - {name: gateway, containerPort: 6443}
         {{- if $embedded }}
         - {name: dns-udp, containerPort: 1053, protocol: UDP}
         - {name: dns-tcp, containerPort: 1053, protocol: TCP}
@@ -112,6 +140,8 @@ spec:
         volumeMounts:
         - {name: hub, mountPath: /etc/federate/hub, readOnly: true}
         - {name: hub-tls, mountPath: /etc/federate/tls, readOnly: true}
+        - {name: gateway-tls, mountPath: /etc/federate/gateway, readOnly: true}
+        - {name: proxy-tls, mountPath: /etc/federate/proxy, readOnly: true}
         {{- if $dns.tsigSecret }}
         - {name: tsig, mountPath: /etc/federate/tsig, readOnly: true}
         {{- end }}
@@ -123,6 +153,10 @@ spec:
         configMap: {name: {{ include "federate.name" . }}-kubeconfig}
       - name: hub-tls
         {{- include "federate.tlsVolume" $this | nindent 8 }}
+      - name: gateway-tls
+        {{- include "federate.tlsVolume" (list . "apiserver") | nindent 8 }}
+      - name: proxy-tls
+        {{- include "federate.tlsVolume" (list . "proxy") | nindent 8 }}
       {{- with $dns.tsigSecret }}
       - name: tsig
         secret: {secretName: {{ quote . }}}

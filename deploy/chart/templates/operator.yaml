@@ -4,7 +4,7 @@
 {{- $certificates := include "federate.certificates" . | fromJson }}
 {{- $requests := list }}
 {{- $read := list }}
-{{- $written := list (printf "%s-admin" $name) (printf "%s-keys" $name) (printf "%s-authority" $name) }}
+{{- $written := list (printf "%s-admin" $name) (printf "%s-keys" $name) (printf "%s-authority" $name) (printf "%s-proxy-authority" $name) }}
 {{- range $certificates }}
 {{- $requests = append $requests (omit . "issuerRef") }}
 {{- if .signer }}
@@ -17,7 +17,8 @@
 {{- if not .Values.etcd.external.endpoints }}
 {{- $etcdHosts = include "federate.etcdHosts" . | splitList " " }}
 {{- end }}
-{{- $release := dict "name" $name "namespace" .Release.Namespace "url" .Values.apiServer.url
+{{- $release := dict "name" $name "namespace" .Release.Namespace
+  "url" (include "federate.url" .) "directUrl" .Values.apiServer.url
   "days" (int .Values.certificates.days) "generation" (int64 .Values.certificates.generation)
   "certificates" $requests "adminSecret" $certificates.admin.secret
   "etcdHosts" $etcdHosts "etcdSecret" (dig "etcd-client" "secret" "" $certificates) }}
@@ -37,7 +38,7 @@ kind: Role
 metadata:
   {{- include "federate.metadata" $this | nindent 2 }}
 rules:
-# For the keys and the authority, which outlive the release. RBAC cannot limit a create to names.
+# For the keys and the authorities, which outlive the release. RBAC cannot limit a create to names.
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, patch], resourceNames: {{ toJson $written }}}
 {{- with $read }}

@@ -1,4 +1,4 @@
-//! Issues and renews a release's certificates, and writes the administrator's kubeconfig.
+//! Issues and renews a release's certificates, and writes the administrator's kubeconfigs.
 //!
 //! No pod is restarted. The kubelet updates a mounted Secret, and every program reads its certificate again.
 
@@ -69,25 +69,34 @@ fn renewal(
     Ok(Some(json!({"metadata": {"annotations": annotations}, "data": data})))
 }
 
-/// Keeps the administrator's kubeconfig in step with the Secret of their `certificate`.
-pub async fn ensure_kubeconfig(host: &Client, release: &Release, certificate: &Value) -> Result<(), Error> {
+/// Keeps the administrator's kubeconfigs in step with the Secret of their `certificate`.
+pub async fn ensure_kubeconfigs(host: &Client, release: &Release, certificate: &Value) -> Result<(), Error> {
+    let (usual, direct) = (
+        kubeconfig(release, &release.url, certificate)?,
+        kubeconfig(release, &release.direct_url, certificate)?,
+    );
+    let wanted = [("kubeconfig", usual.as_str()), ("direct.kubeconfig", direct.as_str())];
+    let key = release.secret(&release.own("admin"));
+    let secret = host.call(&key, Verb::Get).await?;
+    if wanted.iter().any(|(name, kubeconfig)| value(&secret, name) != *kubeconfig) {
+        let expires = Validity::of(&value(certificate, "tls.crt")).map(|validity| validity.end);
+        let patch = json!({"metadata": {"annotations": {EXPIRES: expires}}, "data": data(wanted)});
+        host.call(&key, Verb::Merge(&patch)).await?;
+    }
+    Ok(())
+}
+
+fn kubeconfig(release: &Release, url: &str, certificate: &Value) -> Result<String, Error> {
     let (name, part) = (&release.name, |key| &certificate["data"][key]);
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": name,
         "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        "clusters": [{"name": name, "cluster": {"server": release.url, "certificate-authority-data": part("ca.crt")}}],
+        "clusters": [{"name": name, "cluster": {"server": url, "certificate-authority-data": part("ca.crt")}}],
         "users": [{"name": name, "user": {"client-certificate-data": part("tls.crt"), "client-key-data": part("tls.key")}}],
     });
-    let kubeconfig = serde_saphyr::to_string(&kubeconfig).map_err(|_| federate_client::Error::Malformed)?;
-    let key = release.secret(&release.own("admin"));
-    if value(&host.call(&key, Verb::Get).await?, "kubeconfig") != kubeconfig {
-        let expires = Validity::of(&value(certificate, "tls.crt")).map(|validity| validity.end);
-        let patch = json!({"metadata": {"annotations": {EXPIRES: expires}}, "data": data([("kubeconfig", &kubeconfig)])});
-        host.call(&key, Verb::Merge(&patch)).await?;
-    }
-    Ok(())
+    Ok(serde_saphyr::to_string(&kubeconfig).map_err(|_| federate_client::Error::Malformed)?)
 }
 
 #[cfg(test)]
@@ -103,7 +112,7 @@ mod tests {
         let [authority, another] =
             ["a", "b"].map(|name| Authority::open(new_authority(name, now).unwrap()).unwrap());
         let release: Release = serde_json::from_value(json!({
-            "name": "hub", "namespace": "a", "url": "", "days": 90, "generation": 1,
+            "name": "hub", "namespace": "a", "url": "", "directUrl": "", "days": 90, "generation": 1,
             "certificates": [{"secret": "s", "signer": "hub", "user": "u", "hosts": ["hub.example", "::1"]}],
             "adminSecret": "", "etcdHosts": [], "etcdSecret": "",
         }))

@@ -1,4 +1,4 @@
-//! The two Secrets that outlive a release, as etcd's volumes do: the keys, and the hub's authority.
+//! The Secrets that outlive a release, as etcd's volumes do: the keys, the hub's authority and the proxy authority.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use federate_client::{Client, Verb};
@@ -45,20 +45,24 @@ pub async fn ensure_keys(host: &Client, release: &Release, is_new: bool) -> Resu
     ensure(host, release, &name, generate).await
 }
 
-/// The authority of one signer. That of etcd is among the `keys`. The hub's is made whenever it is missing, which is
-/// how every kubeconfig is revoked.
+/// The authority of one signer. That of etcd is among the `keys`. The others are made whenever they are missing, which
+/// is how their certificates are revoked.
 pub async fn authority(
     host: &Client,
     release: &Release,
     signer: Signer,
     keys: &Value,
 ) -> Result<Authority, Error> {
-    let generate = || {
-        let Pair { certificate, key } = new_authority("federate hub authority", Timestamp::now())?;
-        Ok(data([("ca.crt", &certificate), ("ca.key", &key)]))
+    let own = async |suffix: &str, subject: &str| {
+        let generate = || {
+            let Pair { certificate, key } = new_authority(subject, Timestamp::now())?;
+            Ok(data([("ca.crt", &certificate), ("ca.key", &key)]))
+        };
+        ensure(host, release, &release.own(suffix), generate).await
     };
     let (secret, prefix) = match signer {
-        Signer::Hub => (&ensure(host, release, &release.own("authority"), generate).await?, "ca"),
+        Signer::Hub => (&own("authority", "federate hub authority").await?, "ca"),
+        Signer::Proxy => (&own("proxy-authority", "federate proxy authority").await?, "ca"),
         Signer::Etcd => (keys, "etcd-ca"),
     };
     let [certificate, key] = ["crt", "key"].map(|part| value(secret, &format!("{prefix}.{part}")));

@@ -93,7 +93,7 @@ impl Operator {
         let state = State::read(host, release).await?;
         let keys = state.ensure_keys().await?;
         let (mut result, mut authorities) = (Ok(()), String::new());
-        for signer in [Some(Signer::Etcd), Some(Signer::Hub), None] {
+        for signer in [Some(Signer::Etcd), Some(Signer::Hub), Some(Signer::Proxy), None] {
             let requests =
                 Vec::from_iter(release.certificates.iter().filter(|request| request.signer == signer));
             let authority = match signer.filter(|_| !requests.is_empty()) {
@@ -111,7 +111,7 @@ impl Operator {
                     let secret = certificates::ensure(host, release, request, authority.as_ref()).await?;
                     self.observe(&request.secret, &secret)?;
                     if request.secret == release.admin_secret {
-                        certificates::ensure_kubeconfig(host, release, &secret).await?;
+                        certificates::ensure_kubeconfigs(host, release, &secret).await?;
                     } else {
                         authorities += &value(&secret, "ca.crt");
                     }

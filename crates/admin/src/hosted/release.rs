@@ -15,11 +15,13 @@ pub struct Release {
     pub(super) namespace: String,
     /// Where users reach the hub.
     pub(super) url: String,
+    /// Where they reach its API server without the gateway.
+    pub(super) direct_url: String,
     pub(super) days: u16,
     /// A change has every certificate issued anew.
     pub(super) generation: u64,
     pub(super) certificates: Vec<Request>,
-    /// The Secret of the administrator's certificate, from which the kubeconfig is made.
+    /// The Secret of the administrator's certificate, from which the kubeconfigs are made.
     pub(super) admin_secret: String,
     /// The host names of etcd's members. Empty if the chart runs no etcd.
     pub(super) etcd_hosts: Vec<String>,
@@ -45,6 +47,9 @@ pub struct Request {
 pub enum Signer {
     Hub,
     Etcd,
+    /// Signs only the gateway's client certificate. The hub believes its holder about who a caller is, so it must be
+    /// an authority from which no user gets a certificate.
+    Proxy,
 }
 
 impl Release {

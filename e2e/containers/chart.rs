@@ -171,12 +171,15 @@ fn certificates_are_renewed_in_running_pods_and_a_new_authority_revokes_the_old(
     let certificate = || release.host.field("secrets/hub-etcd-tls", "/data/tls.crt");
     let (before, old) = (kept(), certificate());
     std::fs::copy(kubeconfig("hub"), kubeconfig("revoked")).unwrap();
+    std::fs::copy(kubeconfig("direct"), kubeconfig("revoked-direct")).unwrap();
     release.upgrade("--set certificates.generation=3");
     assert_ne!(certificate(), old);
-    // The two servers come to present what their Secrets hold.
-    for (workload, port, client) in
-        [("pod/hub-etcd-0", 2379, "hub-etcd-client-tls"), ("service/hub-apiserver", 6443, "hub-admin-tls")]
-    {
+    // The servers come to present what their Secrets hold.
+    for (workload, port, client) in [
+        ("pod/hub-etcd-0", 2379, "hub-etcd-client-tls"),
+        ("service/hub-apiserver", 6443, "hub-admin-tls"),
+        ("service/hub-gateway", 6443, "hub-admin-tls"),
+    ] {
         release.host.kubectl(&format!(
             "expose {workload} --name=probe --type=NodePort --port={port} --target-port={port}"
         ));
@@ -188,13 +191,17 @@ fn certificates_are_renewed_in_running_pods_and_a_new_authority_revokes_the_old(
     await_text(|| release.log("operator"), "an authority has changed");
     release.await_ready();
 
+    let assert_revoked = |name| {
+        let revoked = cluster(name, "renewal").try_kubectl("get configmaps --insecure-skip-tls-verify");
+        assert!(
+            revoked.as_ref().is_err_and(|why| why.contains("logged in") || why.contains("tls:")),
+            "{name}: {revoked:?}"
+        );
+    };
+    assert_revoked("revoked-direct");
+    release.fetch_direct();
     release.fetch_hub("renewal");
     await_propagation(&site, "renewed");
-    let revoked = cluster("revoked", "renewal").try_kubectl("get configmaps --insecure-skip-tls-verify");
-    assert!(
-        revoked.as_ref().is_err_and(|why| why.contains("logged in") || why.contains("tls:")),
-        "{revoked:?}"
-    );
     for pod in before
         .iter()
         .filter_map(|(pod, _)| pod.split(' ').next())
@@ -203,8 +210,10 @@ fn certificates_are_renewed_in_running_pods_and_a_new_authority_revokes_the_old(
         let words = format!("get --raw /api/v1/namespaces/hub/pods/{pod}:9470/proxy/readyz");
         await_eq(|| release.host.try_kubectl(&words).err(), None);
     }
+    // A gateway has the new authority only once the kubelet has updated its controller's files.
+    assert_revoked("revoked");
     assert_eq!(kept(), before);
-    assert_eq!(release.metric("federate_certificate_expiry_timestamp_seconds").len(), 12);
+    assert_eq!(release.metric("federate_certificate_expiry_timestamp_seconds").len(), 14);
     await_eq(|| release.metric("federate_etcd_member_up"), [1.0; 3]);
 }
 

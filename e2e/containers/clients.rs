@@ -1,6 +1,6 @@
 //! Real clients of the hub.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use serde_json::{Value, json};
 
@@ -9,20 +9,21 @@ use crate::support::{await_eq, outcome};
 
 const CONFIGURATION: &str = include_str!("../kind/containers/main.tf");
 
+/// Runs OpenTofu against the hub, on the configuration in `dir`.
+pub fn tofu(dir: &Path, words: &str) -> String {
+    let mut command = Command::new("tofu");
+    command.current_dir(dir).args(words.split(' ')).arg("-no-color");
+    command.env("KUBE_CONFIG_PATH", kubeconfig("hub")).env("TF_VAR_image", variable("FEDERATE_KIND_FIXTURE"));
+    outcome(command.output().unwrap()).unwrap_or_else(|failure| panic!("tofu {words}: {failure}"))
+}
+
 #[test]
 #[ignore = "needs kind; `just e2e-kind` runs it"]
 fn opentofu_applies_plans_no_change_and_destroys() {
     let _federation = share_federation();
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("main.tf"), CONFIGURATION).unwrap();
-    let tofu = |words: &str| {
-        let mut command = Command::new("tofu");
-        command.current_dir(dir.path()).args(words.split(' ')).arg("-no-color");
-        command
-            .env("KUBE_CONFIG_PATH", kubeconfig("hub"))
-            .env("TF_VAR_image", variable("FEDERATE_KIND_FIXTURE"));
-        outcome(command.output().unwrap()).unwrap_or_else(|failure| panic!("tofu {words}: {failure}"))
-    };
+    let tofu = |words: &str| tofu(dir.path(), words);
     let members = MEMBERS.map(|name| cluster(name, "tofu"));
     let available = || {
         members

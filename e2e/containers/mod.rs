@@ -1,10 +1,12 @@
 //! Tests on kind, for what simulated nodes cannot show: the chart in containers, and pods that take requests.
 //!
 //! `e2e/kind/run` installs the release `hub` in a host cluster, joins two members, and names its directory in
-//! `FEDERATE_KIND_DIR`. Each test leaves the release and the members healthy.
+//! `FEDERATE_KIND_DIR`. The kubeconfig `hub` there leads to the gateway's node port, and `direct` to the API server's.
+//! Each test leaves the release and the members healthy.
 
 mod chart;
 mod clients;
+mod gateway;
 mod load;
 mod release;
 mod site;
@@ -18,7 +20,7 @@ use std::{
     sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
-use serde_json::Value;
+use federate_core::model::text;
 
 use crate::support::{Cluster, outcome};
 
@@ -59,10 +61,6 @@ fn node(cluster: &Cluster) -> (String, IpAddr) {
         text(&node["metadata"]["name"]).into(),
         text(&node["status"]["addresses"][0]["address"]).parse().unwrap(),
     )
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 fn run(program: &str, words: &str) -> Result<String, String> {

@@ -75,6 +75,12 @@ impl Release {
         cluster(self.namespace, namespace)
     }
 
+    /// Fetches the kubeconfig that goes past the gateway, as `direct`.
+    pub fn fetch_direct(&self) {
+        let fetched = decode(&self.host.field("secrets/hub-admin", "/data/direct.kubeconfig"));
+        std::fs::write(kubeconfig("direct"), fetched).unwrap();
+    }
+
     /// How often the containers of each pod have been restarted, by the pod's name and UID.
     pub fn restarts(&self) -> BTreeMap<String, u64> {
         let count = |pod: &Value| {
@@ -91,7 +97,7 @@ impl Release {
         self.node_port("hub-dns")
     }
 
-    fn node_port(&self, service: &str) -> SocketAddr {
+    pub fn node_port(&self, service: &str) -> SocketAddr {
         let port =
             self.host.field(&format!("services/{service}"), "/spec/ports/0/nodePort").as_u64().unwrap();
         (node(&self.host).1, port.try_into().unwrap()).into()

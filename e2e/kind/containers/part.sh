@@ -15,8 +15,8 @@ test_containers() {
   images=("$fixture" "${images[@]}")
 
   create_namespace hub
-  write_values e2e/kind/containers/values.yaml 30043
-  helm install hub deploy/chart --namespace hub --wait --timeout 10m --values "$work/values.yaml"
+  write_values e2e/kind/containers/values.yaml 30043 30053
+  helm install hub deploy/chart --namespace hub --wait --timeout 10m --values "$work/values.yaml" --values "$work/gateway.yaml"
   await_hub hub
 
   for number in 1 2; do

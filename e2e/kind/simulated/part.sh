@@ -26,8 +26,9 @@ simulate_nodes() {
 test_simulated() {
   local number helper dns_port
   create_namespace rendered
-  write_values e2e/kind/simulated/values.yaml 30045
-  helm template hub deploy/chart --namespace rendered --values "$work/values.yaml" | kubectl apply --filename -
+  write_values e2e/kind/simulated/values.yaml 30045 30055
+  helm template hub deploy/chart --namespace rendered --values "$work/values.yaml" --values "$work/gateway.yaml" |
+    kubectl apply --filename -
   await_hub rendered
   dns_port=$(kubectl --namespace rendered get service hub-dns --output 'jsonpath={.spec.ports[0].nodePort}')
 

@@ -139,6 +139,9 @@ pub enum Request<'a> {
 /// The events of one watch, each as JSON text.
 pub type WatchStream = BoxStream<'static, Result<Vec<u8>, Error>>;
 
+/// The beginning of an answer, with whatever status, to a request that was sent as it is.
+pub type Exchange<'a> = BoxFuture<'a, Result<http::Response<kube::client::Body>, Error>>;
+
 /// An API server. Implementations neither retry nor time out: callers do.
 pub trait Transport: Send + Sync {
     /// Makes one request.
@@ -156,13 +159,23 @@ pub trait Transport: Send + Sync {
     fn authorities(&self) -> Option<String> {
         None
     }
+
+    /// Sends any HTTP request.
+    fn exchange(&self, _: http::Request<Vec<u8>>) -> Exchange<'_> {
+        Box::pin(async { Err(Error::Unreachable("it is not reached over HTTP".into())) })
+    }
+
+    /// The API server that this one serves below a path, if it is reached over HTTP.
+    fn below(&self, _prefix: &str) -> Option<Arc<dyn Transport>> {
+        None
+    }
 }
 
 /// A cheap handle on a [`Transport`]. After a 429, the client and its clones delay every request except new watches
 /// for as long as the server asked.
 #[derive(Clone)]
 pub struct Client {
-    transport: Arc<dyn Transport>,
+    pub(crate) transport: Arc<dyn Transport>,
     deadline: Duration,
     watch_timeout: Duration,
     /// How often a request is sent again after a 429.
@@ -239,13 +252,29 @@ impl Client {
 
     /// Makes one request.
     pub async fn send(&self, request: Request<'_>) -> Result<Value, Error> {
+        self.retry(|| self.send_once(request.clone())).await
+    }
+
+    /// Repeats `attempt` after each 429, as often as this client retries.
+    async fn retry<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Error> {
         for _ in 0..self.retries {
-            match self.send_once(request.clone()).await {
-                Err(error) if error.retry_after().is_some() => {}
+            match attempt().await {
+                Err(error) if error.retry_after().is_some() => drop(self.wait_out_throttle().await),
                 answer => return answer,
             }
         }
-        self.send_once(request).await
+        attempt().await
+    }
+
+    /// Sends a request on a user's behalf. No gate or fence applies, and the deadline ends when the answer begins.
+    pub async fn exchange(
+        &self,
+        request: http::Request<Vec<u8>>,
+    ) -> Result<http::Response<kube::client::Body>, Error> {
+        self.await_answer(self.transport.exchange(request)).await
     }
 
     async fn send_once(&self, request: Request<'_>) -> Result<Value, Error> {
@@ -267,14 +296,7 @@ impl Client {
 
     /// Opens a watch from a resource version, which the server ends after `seconds`.
     pub async fn watch(&self, query: &Query, version: u64, seconds: u32) -> Result<WatchStream, Error> {
-        let open = || self.await_answer(self.transport.watch(query, version, seconds));
-        for _ in 0..self.retries {
-            match open().await {
-                Err(error) if error.retry_after().is_some() => drop(self.wait_out_throttle().await),
-                answer => return answer,
-            }
-        }
-        open().await
+        self.retry(|| self.await_answer(self.transport.watch(query, version, seconds))).await
     }
 
     /// Waits for as long as a 429 has asked. Returns whether there was any wait.

@@ -1,10 +1,10 @@
 //! The [`Transport`] to a real API server.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{fmt::Display, path::PathBuf, sync::Arc};
 
 use federate_api::{Key, Resource, keys::FIELD_MANAGER};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderName, HeaderValue, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::{
     api::{
@@ -18,8 +18,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::{
-    Client, Error, Query, Request, Transport, Verb, WatchStream, certificate_files::CertificateFiles,
-    exec::ExecAuth, nesting,
+    Client, Error, Exchange, Query, Request, Transport, Verb, WatchStream,
+    certificate_files::CertificateFiles, exec::ExecAuth, nesting,
 };
 
 /// An API server stores at most 3 MiB of an object, which JSON's escapes can make six times as long. A list asks
@@ -28,8 +28,15 @@ const MAX_RESPONSE_BYTES: usize = 20 << 20;
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
+/// Has a gateway pass a request to the hub as it is. The controller and the commands never want members' objects among the
+/// hub's.
+pub const HUB_ONLY_HEADER: HeaderName = HeaderName::from_static("federate-hub-only");
+
+#[derive(Clone)]
 struct Http {
-    credential: Credential,
+    credential: Arc<Credential>,
+    /// Goes before every path.
+    prefix: String,
     /// The server's authorities in DER, as they were at the start.
     roots: Option<Vec<Vec<u8>>>,
     /// The file that has the current authorities, if they may change.
@@ -56,6 +63,7 @@ impl Client {
         // kube would retry 429 and 503 for minutes, hiding an outage from the caller's own backoff.
         config.default_retry = false;
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(FIELD_MANAGER)));
+        config.headers.push((HUB_ONLY_HEADER, HeaderValue::from_static("true")));
         let (roots, roots_file) = (config.root_cert.clone(), config.root_cert_file.clone());
         let credential = match ExecAuth::take_from(&mut config)? {
             Some(auth) => Credential::Plugin(Box::new(auth)),
@@ -64,13 +72,22 @@ impl Client {
             }
             None => Credential::Fixed(kube::Client::try_from(config)?),
         };
-        Ok(Self::new(Arc::new(Http { credential, roots, roots_file })))
+        Ok(Self::new(Arc::new(Http {
+            credential: credential.into(),
+            prefix: String::new(),
+            roots,
+            roots_file,
+        })))
     }
 }
 
 impl Http {
-    async fn exchange(&self, request: http::Request<Vec<u8>>) -> Result<http::Response<Body>, Error> {
-        let auth = match &self.credential {
+    async fn send_http(&self, mut request: http::Request<Vec<u8>>) -> Result<http::Response<Body>, Error> {
+        if !self.prefix.is_empty() {
+            *request.uri_mut() =
+                format!("{}{}", self.prefix, request.uri()).parse().map_err(|_| Error::Malformed)?;
+        }
+        let auth = match &*self.credential {
             Credential::Fixed(client) => return Ok(client.send(request.map(Body::from)).await?),
             Credential::Files(files) => return Ok(files.client().send(request.map(Body::from)).await?),
             Credential::Plugin(auth) => auth,
@@ -91,7 +108,7 @@ impl Http {
     async fn open(&self, request: Encoded) -> Result<Chunks, Error> {
         let request = request.map_err(kube::Error::BuildRequest)?;
         nesting::check_text(request.body())?;
-        let (head, body) = self.exchange(request).await?.into_parts();
+        let (head, body) = self.send_http(request).await?.into_parts();
         let body = body.into_data_stream().map(|piece| Ok(piece?.into())).boxed();
         if head.status.is_success() {
             return Ok(body);
@@ -138,6 +155,14 @@ fn lines(body: Chunks) -> WatchStream {
     stream::try_unfold((body, Vec::new()), next).boxed()
 }
 
+/// The events in the body of a watch.
+pub fn lines_of(
+    body: impl http_body::Body<Data = bytes::Bytes, Error: Display> + Send + 'static,
+) -> WatchStream {
+    let chunk = |piece: Result<bytes::Bytes, _>| piece.map(Vec::from);
+    lines(body.map_err(|error| Error::Unreachable(error.to_string())).into_data_stream().map(chunk).boxed())
+}
+
 impl Transport for Http {
     fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Value, Error>> {
         async move {
@@ -169,6 +194,14 @@ impl Transport for Http {
             Ok(lines(self.open(request).await?))
         }
         .boxed()
+    }
+
+    fn exchange(&self, request: http::Request<Vec<u8>>) -> Exchange<'_> {
+        self.send_http(request).boxed()
+    }
+
+    fn below(&self, prefix: &str) -> Option<Arc<dyn Transport>> {
+        Some(Arc::new(Self { prefix: prefix.into(), ..self.clone() }))
     }
 
     fn authorities(&self) -> Option<String> {

@@ -9,11 +9,13 @@ pub mod credential;
 pub mod discovery;
 mod error;
 mod exec;
+mod fallback;
 mod http;
 pub mod kubeconfig;
 mod nesting;
 
 pub use accept::accept;
-pub use client::{Client, Query, Request, Transport, Verb, WatchStream, WritePermit, version_of};
+pub use client::{Client, Exchange, Query, Request, Transport, Verb, WatchStream, WritePermit, version_of};
 pub use error::{Error, WriteBlocked};
+pub use http::{HUB_ONLY_HEADER, lines_of};
 pub use nesting::{check_whole, parse};

@@ -24,6 +24,7 @@ use federate_state::{
     install::Identity,
     leader::Leader,
     pause::{PauseState, Phase},
+    view::View,
 };
 use futures::future::BoxFuture;
 use serde_json::json;
@@ -44,8 +45,8 @@ const RESIGN_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long a new leader waits for its cache of the pause to catch up with the hub.
 const CACHE_SYNC_TIMEOUT: Duration = Duration::from_secs(10);
-/// How often the leader checks, under a pause, whether its last write has ended.
-const DRAIN_POLL: Duration = Duration::from_millis(10);
+/// How often a wait for the last write before a pause, or for the caches, looks again.
+const POLL: Duration = Duration::from_millis(10);
 
 /// Makes clients that write only while this controller leads.
 struct FencedConnector(Arc<dyn Connector>, Arc<Leader>, Timers);
@@ -61,10 +62,13 @@ impl FencedConnector {
 impl Connector for FencedConnector {
     fn connect<'a>(
         &'a self,
+        name: &'a str,
         kubeconfig: &'a [u8],
         server: &'a str,
     ) -> BoxFuture<'a, Result<Client, credential::Error>> {
-        Box::pin(async { Ok(Self::client(&self.1, &self.0.connect(kubeconfig, server).await?, self.2)) })
+        Box::pin(async {
+            Ok(Self::client(&self.1, &self.0.connect(name, kubeconfig, server).await?, self.2))
+        })
     }
 }
 
@@ -137,6 +141,15 @@ impl Controller {
     /// The federation's name.
     pub fn federation(&self) -> &str {
         &self.identity.federation
+    }
+
+    /// The caches, once they have the hub's objects and members.
+    pub async fn loaded_view(&self) -> Arc<View> {
+        self.caches.cluster_controller.loaded().await;
+        while !self.is_hub_synced() {
+            tokio::time::sleep(POLL).await;
+        }
+        self.caches.view.clone()
     }
 
     /// Whether the hub's caches are synced, this process leads or can take over, and an embedded DNS server has its
@@ -316,7 +329,7 @@ impl Controller {
 
     async fn until_no_writes_in_flight(&self) {
         while !self.caches.view.gate.in_flight.is_empty() {
-            tokio::time::sleep(DRAIN_POLL).await;
+            tokio::time::sleep(POLL).await;
         }
     }
 

@@ -14,8 +14,10 @@ use kube::config::{Cluster, Kubeconfig};
 
 use crate::input;
 
-/// Leaves time to reach two clusters and still fail within 10 s.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+/// A server that refuses connections fails at once. This is for one that is overloaded, and kubectl waits about as long.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A process that keeps running asks again after this, and logs that it waits.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// An exec plugin may have to wait for a login.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -73,13 +75,13 @@ impl HubArgs {
     pub async fn await_server(&self, who: &str, rights: Rights) -> Result<Client> {
         let config = self.config(who)?;
         let (server, client) = (address(&config), make_client(who, config).await?);
-        let prompt = client.with_deadline(CONNECT_TIMEOUT);
+        let prompt = client.with_deadline(RETRY_TIMEOUT);
         let what = format!("{who} at {server}");
         let answer = retry_while_down(&what, || prompt.cluster_uid(), |error| Some(error)).await;
         check_answer(who, &server, answer, rights).map(|()| client)
     }
 
-    fn config(&self, who: &str) -> Result<kube::Config> {
+    pub fn config(&self, who: &str) -> Result<kube::Config> {
         let is_named =
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
         match self.load() {

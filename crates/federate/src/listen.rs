@@ -30,11 +30,10 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     port.map(every).or(text.parse().ok()).ok_or("write it as IP:PORT, or as :PORT for every address")
 }
 
-pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     let listener = TcpListener::bind(address).await;
-    listener.map_err(|error| {
-        anyhow!("cannot listen on {address} ({error}); choose another address with --listen")
-    })
+    listener
+        .map_err(|error| anyhow!("cannot listen on {address} ({error}); choose another address with {flag}"))
 }
 
 pub async fn serve(listener: TcpListener, routes: Router) -> Infallible {
@@ -69,7 +68,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_port_alone_is_served_on_both_loopbacks() {
-        let port = bind(address(":0").unwrap()).await.unwrap();
+        let port = bind(address(":0").unwrap(), "--listen").await.unwrap();
         let number = port.local_addr().unwrap().port();
         TcpStream::connect((Ipv4Addr::LOCALHOST, number)).await.unwrap();
         if UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok() {

@@ -1,5 +1,6 @@
 //! `federate run`.
 
+mod gateway;
 mod testing;
 
 use std::{
@@ -63,6 +64,8 @@ pub struct Args {
     member_concurrency: u16,
     #[command(flatten)]
     dns: crate::dns::Args,
+    #[command(flatten)]
+    gateway: gateway::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -81,7 +84,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
     let zone = args.dns.check()?;
-    let listener = listen::bind(args.listen).await?;
+    let listener = listen::bind(args.listen, "--listen").await?;
+    let gateway = args.gateway.start(hub).await?;
     let settings = Settings {
         default_placement: args.default_placement,
         default_deletion: args.default_deletion.map(|choice| match choice {
@@ -115,8 +119,13 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
                 Arc::new(retry_while_down("the hub", &install, StartError::failed_request).await?);
             tracing::info!(federation = controller.federation(), listen = %address, "running");
             current.send_replace(Some(controller.clone()));
+            let show_members = async {
+                if let Some(gateway) = &gateway {
+                    gateway.show(controller.federation(), controller.loaded_view().await);
+                }
+            };
             tokio::select! {
-                never = controller.run() => match never {},
+                (never, ()) = async { tokio::join!(controller.run(), show_members) } => match never {},
                 () = controller.superseded() => tracing::info!("starting afresh, since a move has changed the hub"),
             }
         }
@@ -136,6 +145,9 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
     let last = current.borrow().clone();
     if let Some(last) = last {
         last.resign().await;
+    }
+    if let Some(gateway) = gateway {
+        gateway.close().await;
     }
     Ok(())
 }

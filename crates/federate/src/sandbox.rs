@@ -55,6 +55,9 @@ pub struct SimulateArgs {
     /// The member's number, which decides its zone and addresses
     #[arg(long)]
     member: u8,
+    /// The socket that the member's API server uses as its proxy for nodes
+    #[arg(long)]
+    kubelet_socket: Option<PathBuf>,
 }
 
 /// Runs `federate up`.
@@ -112,7 +115,7 @@ pub async fn down(args: DownArgs) -> anyhow::Result<()> {
 
 /// Runs `federate simulate-nodes`.
 pub async fn simulate(args: SimulateArgs) -> anyhow::Result<()> {
-    Ok(federate_sandbox::simulate(&args.kubeconfig, args.member).await?)
+    Ok(federate_sandbox::simulate(&args.kubeconfig, args.member, args.kubelet_socket.as_deref()).await?)
 }
 
 /// Completes on Ctrl-C, SIGTERM or a closed terminal. From this call on, none of them ends the process.
@@ -135,9 +138,9 @@ fn say_stopped(dir: &Path) {
 
 /// Commands that show a federation at work.
 async fn example_commands(sandbox: &Sandbox) -> String {
-    let Some(member) = sandbox.members().first().map(|member| quoted(&sandbox.kubeconfig(member))) else {
+    if sandbox.members().is_empty() {
         return "federate join NAME --cluster-kubeconfig FILE".into();
-    };
+    }
     let deploy = if Path::new(EXAMPLE).exists() {
         format!("apply -f {EXAMPLE}")
     } else {
@@ -146,9 +149,7 @@ async fn example_commands(sandbox: &Sandbox) -> String {
     let port = sandbox.dns_address().port();
     let name = sandbox.dns_name("hello", "default").await;
     let dig = name.map(|name| format!("\n  dig @127.0.0.1 -p {port} +short {name}")).unwrap_or_default();
-    format!(
-        "kubectl {deploy}\n  kubectl rollout status deployment/hello\n  kubectl --kubeconfig {member} get pods{dig}"
-    )
+    format!("kubectl {deploy}\n  kubectl rollout status deployment/hello\n  kubectl get pods{dig}")
 }
 
 async fn next_steps(sandbox: &Sandbox, dir: &Path, detached: bool) -> String {

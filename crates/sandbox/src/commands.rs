@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use crate::credentials::{
-    COMPONENTS, CONTROLLER_MANAGER, SCHEDULER, SIMULATOR, component_kubeconfig, component_user,
+    COMPONENTS, CONTROLLER_MANAGER, GATEWAY_USER, SCHEDULER, SIMULATOR, component_kubeconfig, component_user,
+    front_proxy,
 };
 use crate::daemon::{Daemon, Launch};
 use crate::error::Result;
 use crate::layout::{Layout, write};
-use crate::state::{Cluster, HUB, State};
+use crate::state::{Cluster, HUB, HUB_DIRECT, State};
 
 pub(crate) const ETCD: &str = "etcd";
 pub(crate) const CONTROLLER: &str = "controller";
@@ -19,7 +20,6 @@ const DNS_ZONE: &str = "federate.test";
 pub(crate) const API_SERVER: &str = "apiserver";
 
 const AUDIT_POLICY: &str = "audit-policy.json";
-const EGRESS: &str = "egress.json";
 
 /// The hub stores objects for others to run, so it must not act on them, add to them or call their webhooks.
 const HUB_DISABLED_ADMISSION: &str = "MutatingAdmissionWebhook,ValidatingAdmissionWebhook,ResourceQuota,\
@@ -40,7 +40,7 @@ pub(crate) fn component(layout: &Layout, cluster: &Cluster, component: &str) -> 
 }
 
 /// Writes the files that the API servers' flags name.
-pub(crate) fn write_config(layout: &Layout) -> Result<()> {
+pub(crate) fn write_config(layout: &Layout, state: &State) -> Result<()> {
     let mut quiet_users = COMPONENTS.map(component_user).to_vec();
     quiet_users.push("system:apiserver".to_owned());
     let audit = json!({
@@ -53,17 +53,33 @@ pub(crate) fn write_config(layout: &Layout) -> Result<()> {
         ],
     });
     write(&layout.config(AUDIT_POLICY), &audit.to_string())?;
-    // A simulated address may be a real host on the user's network. So whatever an API server would send
-    // to a node, pod or Service goes to a socket that cannot exist, whose name explains the failure.
-    let egress = json!({
-        "apiVersion": "apiserver.k8s.io/v1beta1",
-        "kind": "EgressSelectorConfiguration",
-        "egressSelections": [{"name": "cluster", "connection": {
-            "proxyProtocol": "HTTPConnect",
-            "transport": {"uds": {"udsName": "/dev/null/sandbox-nodes-are-simulated"}},
-        }}],
-    });
-    write(&layout.config(EGRESS), &egress.to_string())
+    // A simulated address may be a real host on the user's network. So whatever an API server would send to a node, pod
+    // or Service goes to the member's simulator, or to a socket that cannot exist, whose name explains the failure.
+    state.clusters().try_for_each(|cluster| {
+        let socket = if cluster.is_hub() {
+            "/dev/null/the-hub-runs-no-pods".into()
+        } else {
+            kubelet_socket(&cluster.name())
+        };
+        let egress = json!({
+            "apiVersion": "apiserver.k8s.io/v1beta1",
+            "kind": "EgressSelectorConfiguration",
+            "egressSelections": [{"name": "cluster", "connection": {
+                "proxyProtocol": "HTTPConnect",
+                "transport": {"uds": {"udsName": socket}},
+            }}],
+        });
+        write(&egress_config(layout, cluster), &egress.to_string())
+    })
+}
+
+fn egress_config(layout: &Layout, cluster: &Cluster) -> PathBuf {
+    layout.config(&format!("{}-egress.json", cluster.name()))
+}
+
+/// The path is relative to the daemons' working directory, since that of a socket may have only about 100 bytes.
+pub(crate) fn kubelet_socket(member: &str) -> String {
+    format!("{member}-kubelet.sock")
 }
 
 /// Builds the command lines of one sandbox.
@@ -119,7 +135,7 @@ impl Commands<'_> {
             path_flag("etcd-cafile", etcd.join("ca.crt")),
             path_flag("etcd-certfile", etcd.join("client.crt")),
             path_flag("etcd-keyfile", etcd.join("client.key")),
-            path_flag("egress-selector-config-file", self.layout.config(EGRESS)),
+            path_flag("egress-selector-config-file", egress_config(self.layout, cluster)),
         ];
         args.extend(words(
             "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
@@ -135,6 +151,10 @@ impl Commands<'_> {
                 // The hub takes the Services of the whole fleet, whatever their families.
                 "--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112".to_owned(),
                 "--service-node-port-range=30000-65535".to_owned(),
+                path_flag("requestheader-client-ca-file", front_proxy(self.layout).join("ca.crt")),
+                format!("--requestheader-allowed-names={GATEWAY_USER}"),
+                "--requestheader-username-headers=X-Remote-User".to_owned(),
+                "--requestheader-group-headers=X-Remote-Group".to_owned(),
             ]);
         } else {
             // Distinct ranges, so that an address copied from another cluster is refused.
@@ -183,7 +203,11 @@ impl Commands<'_> {
     }
 
     pub fn simulator(self, member: &Cluster) -> Launch {
-        let args = vec!["simulate-nodes".to_owned(), format!("--member={}", member.number)];
+        let args = vec![
+            "simulate-nodes".to_owned(),
+            format!("--member={}", member.number),
+            format!("--kubelet-socket={}", kubelet_socket(&member.name())),
+        ];
         self.client(member, SIMULATOR, &self.state.federate, args)
     }
 
@@ -191,10 +215,22 @@ impl Commands<'_> {
         let port = self.state.controller_port;
         let mut args = vec![
             "run".to_owned(),
-            path_flag("kubeconfig", self.layout.kubeconfig(HUB)),
+            path_flag("kubeconfig", self.layout.kubeconfig(HUB_DIRECT)),
             format!("--listen=127.0.0.1:{port}"),
         ];
         let mut ports = vec![port];
+        if let Some(port) = self.state.gateway_port {
+            let (hub, proxy) = (self.layout.pki(HUB), front_proxy(self.layout));
+            args.extend([
+                format!("--gateway-listen=127.0.0.1:{port}"),
+                path_flag("gateway-tls-cert-file", hub.join("server.crt")),
+                path_flag("gateway-tls-key-file", hub.join("server.key")),
+                path_flag("gateway-client-ca-file", hub.join("ca.crt")),
+                path_flag("gateway-proxy-cert-file", proxy.join("client.crt")),
+                path_flag("gateway-proxy-key-file", proxy.join("client.key")),
+            ]);
+            ports.push(port);
+        }
         if let Some(suffix) = embedded_dns_suffix(extra_args) {
             let port = self.state.dns_port;
             args.extend([

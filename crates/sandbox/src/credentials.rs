@@ -14,13 +14,21 @@ use rcgen::{
 
 use crate::error::{Error, Result};
 use crate::layout::{Layout, write};
-use crate::state::Cluster;
+use crate::state::{Cluster, HUB, HUB_DIRECT};
 
 pub(crate) const CONTROLLER_MANAGER: &str = "controller-manager";
 pub(crate) const SCHEDULER: &str = "scheduler";
 pub(crate) const SIMULATOR: &str = "simulator";
 /// A cluster's own clients. Each is a user of its own, so that the audit policy can leave it out.
 pub(crate) const COMPONENTS: [&str; 3] = [CONTROLLER_MANAGER, SCHEDULER, SIMULATOR];
+
+/// The user in the gateway's client certificate.
+pub(crate) const GATEWAY_USER: &str = "federate:gateway";
+
+/// The directory of that certificate and its authority.
+pub(crate) fn front_proxy(layout: &Layout) -> PathBuf {
+    layout.pki(HUB).join("front-proxy")
+}
 
 pub(crate) fn component_user(component: &str) -> String {
     format!("sandbox:{component}")
@@ -70,11 +78,31 @@ pub(crate) fn ensure_cluster(layout: &Layout, cluster: &Cluster) -> Result<()> {
         write(&dir.join("ca.crt"), &authority.0.pem())?;
     }
     // The user's copy is theirs to edit, say with `kubectl config set-context`.
-    if fresh || !layout.kubeconfig(&name).exists() {
-        let text = std::fs::read_to_string(&admin).map_err(crate::error::cannot("read", &admin))?;
-        write(&layout.kubeconfig(&name), &text)?;
+    let names = if cluster.is_hub() { vec![HUB, HUB_DIRECT] } else { vec![&*name] };
+    for copy in names.into_iter().map(|name| layout.kubeconfig(name)).filter(|copy| fresh || !copy.exists()) {
+        write(&copy, &read(&admin)?)?;
     }
     Ok(())
+}
+
+/// Makes the gateway's credentials unless they are complete, and points the hub's kubeconfig at the gateway.
+pub(crate) fn ensure_gateway(layout: &Layout, hub: &Cluster, port: u16) -> Result<()> {
+    let dir = front_proxy(layout);
+    if !dir.join("ca.crt").exists() {
+        let authority = Authority::new("front proxy")?;
+        let identity = authority.issue(GATEWAY_USER, vec![Usage::ClientAuth])?;
+        write(&dir.join("client.crt"), &identity.certificate)?;
+        write(&dir.join("client.key"), &identity.key)?;
+        write(&dir.join("ca.crt"), &authority.0.pem())?;
+    }
+    let [direct, gateway] = [hub.port, port].map(|port| format!("https://127.0.0.1:{port}\n"));
+    let path = layout.kubeconfig(HUB);
+    let text = read(&path)?;
+    if text.contains(&direct) { write(&path, &text.replace(&direct, &gateway)) } else { Ok(()) }
+}
+
+fn read(path: &std::path::Path) -> Result<String> {
+    std::fs::read_to_string(path).map_err(crate::error::cannot("read", path))
 }
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);

@@ -67,9 +67,16 @@ impl Launch {
         self.check_ports()?;
         let Self { daemon, program, args, .. } = self;
         let log = daemon.new_log()?;
-        let mut command = Command::new(&program);
+        let mut command = Command::new(std::path::absolute(&program).map_err(cannot("resolve", &program))?);
         // In its own process group the daemon gets no Ctrl-C from the terminal, so daemons stop in our order.
         command.args(args).envs(env.iter().cloned()).process_group(0).stdin(Stdio::null());
+        // The controller's flags are the user's, and may name files by relative paths.
+        if daemon.name != "controller"
+            && let Some(dir) = daemon.pid_file.parent()
+        {
+            layout::create_dir(dir)?;
+            command.current_dir(dir);
+        }
         command.stdout(log.try_clone().map_err(cannot("open", &daemon.log))?).stderr(log);
         // etcd reads ETCD_ variables as flags, and exits if a variable repeats a flag.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ETCD_"))

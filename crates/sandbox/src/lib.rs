@@ -27,4 +27,5 @@ pub use error::{Error, Result};
 pub use hosted::{Ports, hub_commands};
 pub use sandbox::Sandbox;
 pub use simulator::simulate;
+pub use state::HUB_DIRECT;
 pub use up::Options;

@@ -53,7 +53,14 @@ impl Sandbox {
         self.state.members.iter().map(Cluster::name).collect()
     }
 
-    /// An administrator's kubeconfig for a cluster.
+    /// Where a member's API server sends what is meant for a kubelet. For tests.
+    #[doc(hidden)]
+    pub fn kubelet_socket(&self, member: &str) -> PathBuf {
+        self.layout.run().join(crate::commands::kubelet_socket(member))
+    }
+
+    /// An administrator's kubeconfig for a cluster. That of `hub` leads to the gateway, and that of
+    /// [`HUB_DIRECT`](crate::HUB_DIRECT) to the API server behind it.
     pub fn kubeconfig(&self, cluster: &str) -> PathBuf {
         self.layout.kubeconfig(cluster)
     }

@@ -11,6 +11,8 @@ use crate::layout::{self, Layout};
 
 pub(crate) const VERSION: u32 = 1;
 pub(crate) const HUB: &str = "hub";
+/// The name of the kubeconfig for the hub's API server. The hub's own kubeconfig is for the gateway.
+pub const HUB_DIRECT: &str = "hub-direct";
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +27,9 @@ pub(crate) struct State {
     pub etcd_peer_port: u16,
     pub controller_port: u16,
     pub dns_port: u16,
+    /// Absent in a directory of format 1, until `up` picks one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway_port: Option<u16>,
     /// The extra flags with which the controller last became ready.
     pub controller_args: Vec<String>,
     pub hub: Cluster,
@@ -104,7 +109,7 @@ impl State {
 
     pub fn ports(&self) -> Vec<u16> {
         let shared = [self.etcd_port, self.etcd_peer_port, self.controller_port, self.dns_port];
-        self.clusters().map(|cluster| cluster.port).chain(shared).collect()
+        self.clusters().map(|cluster| cluster.port).chain(shared).chain(self.gateway_port).collect()
     }
 
     /// A member's place in `members`.

@@ -18,7 +18,7 @@ use crate::ports::Picker;
 use crate::probe::{self, START_TIMEOUT};
 use crate::sandbox::Sandbox;
 use crate::start::{self, Rollback};
-use crate::state::{Cluster, HUB, State, VERSION};
+use crate::state::{Cluster, HUB_DIRECT, State, VERSION};
 
 const DEFAULT_MEMBERS: usize = 3;
 /// Long enough to outwait a `down`, and short enough to tell a second `up` promptly.
@@ -124,12 +124,15 @@ fn prepare(layout: &Layout, options: &Options, binaries: Binaries, ports: &mut P
             etcd_peer_port: ports.pick()?,
             controller_port: ports.pick()?,
             dns_port: ports.pick()?,
+            gateway_port: None,
             controller_args: Vec::new(),
             hub: Cluster::new(0, ports.pick()?),
             members: Vec::new(),
         },
     };
     ports.exclude(state.ports());
+    let gateway_port = state.gateway_port.map_or_else(|| ports.pick(), Ok)?;
+    state.gateway_port = Some(gateway_port);
     for number in (1..=u8::MAX).take(count).skip(state.members.len()) {
         state.members.push(Cluster::new(number, ports.pick()?));
     }
@@ -139,7 +142,8 @@ fn prepare(layout: &Layout, options: &Options, binaries: Binaries, ports: &mut P
     layout::write(&layout.root().join(".gitignore"), "*\n")?;
     credentials::ensure_etcd(layout)?;
     state.clusters().try_for_each(|cluster| credentials::ensure_cluster(layout, cluster))?;
-    commands::write_config(layout)?;
+    credentials::ensure_gateway(layout, &state.hub, gateway_port)?;
+    commands::write_config(layout, &state)?;
     link(&state.binaries.kubectl, &layout.kubectl())?;
     Ok(state)
 }
@@ -196,7 +200,7 @@ async fn join(commands: Commands<'_>, member: &Cluster) -> Result<()> {
     // Even a bare member needs its token controller for this.
     start::member_controllers(commands, member).await?;
     let mut command = tokio::process::Command::new(&state.federate);
-    command.args(["join", &name, "--kubeconfig"]).arg(layout.kubeconfig(HUB));
+    command.args(["join", &name, "--kubeconfig"]).arg(layout.kubeconfig(HUB_DIRECT));
     command.arg("--cluster-kubeconfig").arg(layout.kubeconfig(&name));
     // In its own process group `join` gets no Ctrl-C, which would be reported as its failure.
     command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);

@@ -127,7 +127,7 @@ impl ClusterController {
     }
 
     async fn link(&self, cluster: &Cluster, credential: Result<Arc<Vec<u8>>, Fault>) -> Result<Link, Fault> {
-        let client = self.connector.connect(&credential?, &cluster.spec.server).await;
+        let client = self.connector.connect(&cluster.name_any(), &credential?, &cluster.spec.server).await;
         let client = client.map_err(|error| invalid_credential(cluster, error))?;
         let client = self.view.gate.wrap(&client, Some(cluster.name_any().into()));
         let claim = HubClaim { rewrites: self.rewrites_claims, ..claim(&self.identity, cluster) };

@@ -14,9 +14,10 @@ pub trait Clock: Send + Sync {
 
 /// Makes members' clients.
 pub trait Connector: Send + Sync {
-    /// A client for `server`, with a stored credential.
+    /// A client for the member at `server`, with a stored credential.
     fn connect<'a>(
         &'a self,
+        name: &'a str,
         kubeconfig: &'a [u8],
         server: &'a str,
     ) -> BoxFuture<'a, Result<Client, credential::Error>>;
@@ -43,6 +44,7 @@ impl Clock for Real {
 impl Connector for Real {
     fn connect<'a>(
         &'a self,
+        _: &'a str,
         kubeconfig: &'a [u8],
         server: &'a str,
     ) -> BoxFuture<'a, Result<Client, credential::Error>> {
@@ -50,23 +52,26 @@ impl Connector for Real {
     }
 }
 
-/// Real members, whose clients retry after a 429.
-struct Retrying;
+/// Real members, as a command reaches them: with retries after a 429, and through this hub's gateway if need be.
+struct OfCommand(Client);
 
-impl Connector for Retrying {
+impl Connector for OfCommand {
     fn connect<'a>(
         &'a self,
+        name: &'a str,
         kubeconfig: &'a [u8],
         server: &'a str,
     ) -> BoxFuture<'a, Result<Client, credential::Error>> {
-        Box::pin(async { Ok(credential::connect(kubeconfig, server).await?.retrying()) })
+        Box::pin(async {
+            Ok(credential::connect(kubeconfig, server).await?.retrying().or_through(&self.0, name))
+        })
     }
 }
 
 impl Environment {
     /// Like [`Environment::real`], for a command: see [`Client::retrying`].
     pub fn of_command(hub: Client) -> Self {
-        Self { connector: Arc::new(Retrying), ..Self::real(hub) }
+        Self { connector: Arc::new(OfCommand(hub.clone())), ..Self::real(hub) }
     }
 
     /// Real members and real time.

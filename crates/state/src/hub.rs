@@ -203,7 +203,7 @@ impl HubCaches {
     }
 
     /// A Deployment's stored revisions.
-    pub(crate) fn revisions_of(&self, deployment: &Key) -> Vec<(Key, Arc<StoredRevision>)> {
+    pub fn revisions_of(&self, deployment: &Key) -> Vec<(Key, Arc<StoredRevision>)> {
         let mut found = self.revisions.prefixed(&deployment.namespace, &Revision::prefix(&deployment.name));
         found.retain(|(_, stored)| stored.of == *deployment);
         found

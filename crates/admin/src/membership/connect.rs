@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{Error, clusters, credentials::credential_key};
 
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const CONCURRENCY: usize = 32;
 const TAKEN_OVER: &str = "another hub has taken it over, so use that hub";
 
@@ -37,11 +37,20 @@ impl MemberConnection {
 }
 
 /// Connects to a member. Fails unless the server is the cluster that was joined, and no other hub has taken it over.
-pub async fn connect(identity: &Identity, cluster: &Cluster, secret: &Value) -> Result<Client, String> {
+/// If it cannot be dialled, it is reached through the gateway of `hub`.
+pub async fn connect(
+    hub: Option<&Client>,
+    identity: &Identity,
+    cluster: &Cluster,
+    secret: &Value,
+) -> Result<Client, String> {
     let kubeconfig = kubeconfig_in(secret).ok_or("its credential is missing")?;
     let client =
         credential::connect(&kubeconfig, &cluster.spec.server).await.map_err(|error| error.to_string())?;
-    let client = client.retrying();
+    let client = match hub {
+        Some(hub) => client.retrying().or_through(hub, &cluster.name_any()),
+        None => client.retrying(),
+    };
     let link =
         Link { client, cluster_uid: cluster.spec.cluster_uid.clone(), claim: Some(claim(identity, cluster)) };
     let verified = link.verify(&link.client.with_deadline(CONNECT_TIMEOUT)).await;
@@ -59,7 +68,7 @@ pub async fn connect_all(hub: &Client, identity: &Identity) -> Result<Vec<Member
         let secret = hub.get(&credential_key(&cluster.spec)).await.map_err(Error::Hub)?.unwrap_or_default();
         Ok(MemberConnection {
             name: cluster.name_any(),
-            client: connect(identity, &cluster, &secret).await,
+            client: connect(Some(hub), identity, &cluster, &secret).await,
             cluster,
         })
     };

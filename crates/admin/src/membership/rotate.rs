@@ -49,7 +49,8 @@ pub async fn rotate(
                 "{name}'s account is confined and cannot make tokens; pass --cluster-kubeconfig"
             )));
         }
-        None => connect(&identity, &cluster, &secret).await.map_err(|why| {
+        // The new token is tried at the member's own address, so the gateway is of no use.
+        None => connect(None, &identity, &cluster, &secret).await.map_err(|why| {
             Error::Refused(format!(
                 "{name}'s stored credential cannot be used ({why}); pass --cluster-kubeconfig, or run `federate join` again"
             ))

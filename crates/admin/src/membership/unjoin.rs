@@ -148,7 +148,7 @@ impl<'a> LeavingMember<'a> {
                 name_some(&pending)
             )));
         }
-        match connect(&self.identity, &self.cluster, &self.secret).await {
+        match connect(Some(self.hub), &self.identity, &self.cluster, &self.secret).await {
             Err(why) if !force => {
                 Err(Error::Refused(format!("{name} cannot be cleaned up ({why}); fix that, or pass --force")))
             }

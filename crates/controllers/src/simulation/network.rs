@@ -317,6 +317,7 @@ impl Transport for Connection {
 impl Connector for Connection {
     fn connect<'a>(
         &'a self,
+        _: &'a str,
         _: &'a [u8],
         server: &'a str,
     ) -> BoxFuture<'a, Result<Client, credential::Error>> {

@@ -9,6 +9,7 @@
 
 mod autoscaler;
 mod ca_bundle;
+pub mod claims;
 mod conditions;
 mod config_map;
 mod container;
@@ -56,6 +57,7 @@ pub use replica_set::ReplicaSet;
 pub use secret::{ACCOUNT_TOKEN, Secret};
 pub use service::{Service, no_local_endpoints_warning};
 pub use service_account::ServiceAccount;
+pub use stateful_set::StatefulSet;
 pub(crate) use table::steps;
 pub use table::{SPECIAL, special};
 pub use volume::Claim;

@@ -11,6 +11,7 @@ use crate::plan::Progress;
 
 use crate::model::PodNature;
 
+/// The rules for StatefulSets.
 pub struct StatefulSet;
 
 impl Kind for StatefulSet {

@@ -37,7 +37,7 @@ pub use snapshot::{
     Activity, Attempt, Cordons, Dependencies, Gate, Inspection, MemberView, Outcome, Scaler, Snapshot,
 };
 use steps::{KindSteps, Recipients};
-pub use summary::{NOT_PLACED, why_on_hub};
+pub use summary::{NOT_PLACED, warning_for_author, why_on_hub};
 use sync_member::PlacedObject;
 
 pub use crate::model::{

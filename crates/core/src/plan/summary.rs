@@ -65,6 +65,19 @@ pub fn why_on_hub(snapshot: &Snapshot) -> Option<String> {
     why_kept(snapshot, object).or_else(|| is_unplaced.then(|| not_placed_event(snapshot).message))
 }
 
+/// What the author of an object that has just been written should know at once: that it stays on the hub, or is held.
+pub fn warning_for_author(snapshot: &Snapshot) -> Option<String> {
+    let object = snapshot.object.as_deref()?;
+    why_kept(snapshot, object).or_else(|| match snapshot.decision.as_ref()? {
+        Decision::Keep { why, .. } => Some(why.message.clone()),
+        // A Namespace goes wherever its contents do.
+        Decision::Follow { mode: Mode::None, members: None, .. } if !snapshot.key.is_namespace() => {
+            Some(not_placed_event(snapshot).message)
+        }
+        Decision::Follow { .. } => None,
+    })
+}
+
 /// Adds to `plan` what the hub object should show, given the state of each member.
 pub fn add_to<'a>(
     mut plan: Plan,

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod balancers;
+mod kubelet;
 mod pods;
 
 use std::fmt::Debug;
@@ -12,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, future::OptionFuture};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::PostParams;
 use kube::runtime::controller::{Action, Config, Controller};
@@ -30,15 +31,19 @@ const CONCURRENCY: u16 = 8;
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Simulates the nodes of `member-<member>`, which `kubeconfig` names. It returns only if it cannot start.
-pub async fn simulate(kubeconfig: &Path, member: u8) -> Result<()> {
+/// The nodes answer for logs and metrics at `socket`, which must be the API server's egress proxy.
+pub async fn simulate(kubeconfig: &Path, member: u8, socket: Option<&Path>) -> Result<()> {
     if !(1..=MAX_MEMBERS).contains(&member.into()) {
         return Err(Error::MemberCount(member.into()));
     }
     let client = probe::client(kubeconfig).await?;
+    let kubelet = socket.map(kubelet::Server::bind).transpose()?;
     for node in 1..=NODES {
         register(&client, member, node).await?;
     }
-    tokio::join!(pods::run(client.clone(), member), balancers::run(client, member));
+    let (known, pods) = pods::run(client.clone(), member);
+    let answers = OptionFuture::from(kubelet.map(|kubelet| kubelet.run(known)));
+    tokio::join!(pods, answers, balancers::run(client, member));
     Ok(())
 }
 
@@ -70,6 +75,7 @@ async fn register(client: &Client, member: u8, node: u8) -> Result<()> {
             "capacity": capacity,
             "allocatable": capacity,
             "addresses": [{"type": "InternalIP", "address": addresses::node(member, node)}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet::PORT}},
             "nodeInfo": {"kubeletVersion": "simulated", "operatingSystem": "linux", "architecture": "amd64"},
             "conditions": [{
                 "type": "Ready",

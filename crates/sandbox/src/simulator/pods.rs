@@ -29,11 +29,12 @@ struct Kubelet {
     pods: Store<Pod>,
 }
 
-pub(super) async fn run(client: Client, member: u8) {
+/// The bound pods, and the work that keeps them up to date.
+pub(super) fn run(client: Client, member: u8) -> (Store<Pod>, impl Future<Output = ()>) {
     let bound = watcher::Config::default().fields("spec.nodeName!=");
     let controller = Controller::<Pod>::new(Api::all(client.clone()), bound);
     let kubelet = Arc::new(Kubelet { client, member, pool: Pool::pods(member), pods: controller.store() });
-    run_controller(controller, |pod| kubelet.clone().step(pod)).await;
+    (controller.store(), run_controller(controller, move |pod| kubelet.clone().step(pod)))
 }
 
 impl Kubelet {

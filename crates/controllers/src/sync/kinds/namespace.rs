@@ -19,8 +19,6 @@ use federate_state::view::View;
 use kube::core::Status;
 use serde_json::Value;
 
-use super::stateful_set;
-
 /// Kinds that only record what the namespace's other objects are doing.
 const TRANSIENT_KINDS: [(&str, &str); 3] =
     [("", "Event"), ("events.k8s.io", "Event"), ("coordination.k8s.io", "Lease")];
@@ -78,7 +76,7 @@ pub async fn find_survivor_of_deletion(
     federation: &str,
 ) -> Result<Option<Key>, Error> {
     find_foreign_object_except(client, namespace, federation, |object| {
-        stateful_set::is_marked(object, federation)
+        federate_core::kinds::claims::is_marked(object, federation)
     })
     .await
 }

@@ -12,6 +12,7 @@ use crate::support::{
     objects::{IMAGE, placement, refusal},
     outcome,
     pool::pooled,
+    sandbox::GATEWAY,
 };
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../e2e/chart");
@@ -28,7 +29,9 @@ impl Release<'_> {
         let home = self.s.sandbox.dir().join("helm");
         let mut command = Command::new(self.helm);
         command.args(words.split_whitespace().map(|word| if word == "CHART" { CHART } else { word }));
-        command.args(["--namespace", &self.s.namespace]).env("KUBECONFIG", self.s.sandbox.kubeconfig("hub"));
+        command
+            .args(["--namespace", &self.s.namespace])
+            .env("KUBECONFIG", self.s.sandbox.kubeconfig(GATEWAY));
         for variable in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"] {
             command.env(variable, &home);
         }

@@ -19,6 +19,7 @@ mod dns;
 mod extremes;
 mod failover;
 mod faults;
+mod gateway;
 mod helm;
 mod hosted;
 mod jobs;

@@ -249,8 +249,9 @@ fn keys_and_kubeconfigs_are_private() {
     let entries = |dir: &Path| fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     let kubeconfigs =
         entries(local().dir()).filter(|file| file.extension().is_some_and(|e| e == "kubeconfig"));
-    let files: Vec<_> =
-        entries(&local().dir().join("pki")).flat_map(|dir| entries(&dir)).chain(kubeconfigs).collect();
+    let keys = entries(&local().dir().join("pki")).flat_map(|dir| entries(&dir));
+    let keys = keys.flat_map(|path| if path.is_dir() { entries(&path).collect() } else { vec![path] });
+    let files: Vec<_> = keys.chain(kubeconfigs).collect();
     assert!(
         files.contains(&local().kubeconfig("hub")) && files.iter().any(|f| f.ends_with("etcd/server.key"))
     );

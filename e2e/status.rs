@@ -143,7 +143,7 @@ fn a_workloads_failing_pods_come_with_a_command_that_finds_them() {
     let answer =
         outcome(Command::new(s.sandbox.kubectl()).args(logs.split(' ')).output().unwrap()).unwrap_err();
     assert!(
-        answer.contains("containerLogs/failing/web-"),
+        answer.contains("is waiting to start: the sandbox never starts an image named broken"),
         "it reaches the pod's node, which is simulated: {answer}"
     );
 

@@ -71,7 +71,7 @@ pub struct Clusters {
 impl Clusters {
     pub async fn of(sandbox: &Sandbox) -> Result<Self> {
         let connect = async |name: &str| Cluster::connect(name, &sandbox.kubeconfig(name)).await;
-        let hub = connect("hub").await?;
+        let hub = connect(federate_sandbox::HUB_DIRECT).await?;
         let mut members = try_join_all(sandbox.members().iter().map(|name| connect(name))).await?;
         // A server verifies an administrator's certificate on every request, but caches a token.
         for member in &mut members {

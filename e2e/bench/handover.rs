@@ -38,7 +38,9 @@ pub async fn run() -> Result<Report> {
 
 fn start_controller(sandbox: &Sandbox) -> Result<Child> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_federate"));
-    command.args(["run", "--listen=127.0.0.1:0", "--kubeconfig"]).arg(sandbox.kubeconfig("hub"));
+    command
+        .args(["run", "--listen=127.0.0.1:0", "--kubeconfig"])
+        .arg(sandbox.kubeconfig(federate_sandbox::HUB_DIRECT));
     Ok(command.stderr(Stdio::null()).kill_on_drop(true).spawn()?)
 }
 

@@ -8,6 +8,7 @@ mod cluster;
 mod dns;
 mod failover;
 mod fleet;
+mod gateway;
 mod handover;
 mod isolation;
 mod lightweight;
@@ -80,6 +81,8 @@ enum Scenario {
     Fleet,
     /// What a slow member, and a member's unrelated objects, cost.
     Isolation,
+    /// Requests and a list of 5,000 pods through the gateway, beside the same made directly.
+    Gateway,
 }
 
 #[tokio::main]
@@ -102,6 +105,7 @@ async fn run(args: Args) -> Result<()> {
         match scenario {
             Scenario::Dns => println!("\n{}", dns::run(args.objects).await?),
             Scenario::Failover => println!("\n{}", failover::run().await?),
+            Scenario::Gateway => println!("\n{}", gateway::run().await?),
             Scenario::Handover => println!("\n{}", handover::run().await?),
             Scenario::Move => println!("\n{}", moving::run().await?),
             Scenario::Sets => println!("\n{}", sets::run().await?),

@@ -103,9 +103,9 @@ async fn measure(source: &Sandbox, target: &Sandbox) -> Result<Round> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_federate"));
     command
         .args(["move", "--kubeconfig"])
-        .arg(source.kubeconfig("hub"))
+        .arg(source.kubeconfig(federate_sandbox::HUB_DIRECT))
         .arg("--to-kubeconfig")
-        .arg(target.kubeconfig("hub"));
+        .arg(target.kubeconfig(federate_sandbox::HUB_DIRECT));
     let (started, mut steps) = (Instant::now(), Vec::new());
     let mut child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
     if let Some(mut lines) = child.stdout.take().map(|output| BufReader::new(output).lines()) {

@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 
 use crate::{
     faults::{await_reason, try_join},
-    support::{Scenario, sandbox::TestSandbox},
+    support::{
+        Cluster, Scenario, await_eq,
+        sandbox::{GATEWAY, TestSandbox},
+    },
 };
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../e2e/compatibility/1/sandbox");
@@ -48,6 +51,9 @@ fn it_resumes_with_its_objects_and_no_copy_is_written_again() {
     for member in &s.members {
         assert_eq!(s.writes_to(member), []);
     }
+
+    let gateway = Cluster::new(&sandbox, GATEWAY, "default");
+    await_eq(|| gateway.list("pods").len(), 6);
 
     s.hub.kubectl("scale deployment hello --replicas=8");
     s.await_everywhere(APP, "/spec/replicas", 4);

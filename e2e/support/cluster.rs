@@ -81,10 +81,16 @@ impl Cluster {
 
     /// Runs kubectl with these words, and `input` on its standard input.
     pub fn try_kubectl_with(&self, words: &str, input: &str) -> Result<String, String> {
+        outcome(run_with(&mut self.command(words), input))
+    }
+
+    /// kubectl with these words, yet to be started.
+    pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(&self.kubectl);
         command.arg("--kubeconfig").arg(&self.kubeconfig).args(["--namespace", &self.namespace]);
         command.arg("--cache-dir").arg(self.kubectl_cache());
-        outcome(run_with(command.args(words.split_whitespace()), input))
+        command.args(words.split_whitespace());
+        command
     }
 
     /// The directory is shared by all clusters of a sandbox.

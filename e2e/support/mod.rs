@@ -21,7 +21,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use cluster::{Cluster, decode, outcome};
+pub use cluster::{Cluster, decode, outcome, run_with};
 pub use scenario::Scenario;
 
 /// How long a wait lasts before its test fails. This is above the 100 s in which a half-open watch is noticed.
@@ -29,7 +29,7 @@ const TIMEOUT: Duration = Duration::from_secs(150);
 const POLL: Duration = Duration::from_millis(100);
 
 /// The suite's one runtime, which outlives every client.
-fn runtime() -> &'static tokio::runtime::Runtime {
+pub fn runtime() -> &'static tokio::runtime::Runtime {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> =
         LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
     &RUNTIME

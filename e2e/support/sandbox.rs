@@ -12,7 +12,7 @@ use std::{
     sync::OnceLock,
 };
 
-use federate_sandbox::Sandbox;
+use federate_sandbox::{HUB_DIRECT, Sandbox};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -27,6 +27,8 @@ use super::{
 };
 
 const FEDERATE: &str = env!("CARGO_BIN_EXE_federate");
+/// The name of the hub as it is reached through its gateway.
+pub const GATEWAY: &str = "gateway";
 /// Has the controller serve the reports that [`super::progress`] reads.
 const REPORT_PROGRESS: (&str, &str) = ("FEDERATE_TEST_PROGRESS", "1");
 /// Shortens timers of the controller that have no flag.
@@ -180,10 +182,14 @@ impl TestSandbox {
         }
     }
 
+    /// `hub` is the API server itself, which answers while a test stops the controller. [`GATEWAY`] is what users get.
     pub fn kubeconfig(&self, cluster: &str) -> PathBuf {
-        match &self.backing {
-            Backing::Local(sandbox) => sandbox.kubeconfig(cluster),
-            Backing::External(external) => external.kubeconfig(cluster),
+        match (&self.backing, cluster) {
+            (Backing::Local(sandbox), "hub") => sandbox.kubeconfig(HUB_DIRECT),
+            (Backing::Local(sandbox), GATEWAY) => sandbox.kubeconfig("hub"),
+            (Backing::Local(sandbox), _) => sandbox.kubeconfig(cluster),
+            (Backing::External(external), GATEWAY) => external.kubeconfig("hub"),
+            (Backing::External(external), _) => external.kubeconfig(cluster),
         }
     }
 

@@ -86,7 +86,7 @@ pub async fn run(host: &HubArgs, command: Command) -> Result<()> {
 }
 
 async fn operate(host: &HubArgs, release: Release, address: SocketAddr) -> Result<()> {
-    let listener = listen::bind(address).await?;
+    let listener = listen::bind(address, "--listen").await?;
     let host = host.await_server("the host cluster", Rights::AnyUser).await?;
     let operator = Arc::new(Operator::new(host.retrying(), release));
     let ready = |State(operator): State<Arc<Operator>>| async move {

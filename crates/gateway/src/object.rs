@@ -113,13 +113,11 @@ impl From<Fields> for Object {
 impl Serialize for Object {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        let is_type = |(name, _): &(&Box<str>, _)| ["apiVersion", "kind"].contains(&&***name);
-        let fields = || self.fields.0.iter();
-        fields().filter(is_type).try_for_each(|(name, raw)| map.serialize_entry(name, raw))?;
+        let (of_type, rest): (Vec<_>, Vec<_>) =
+            self.fields.0.iter().partition(|(name, _)| ["apiVersion", "kind"].contains(&&***name));
+        of_type.into_iter().try_for_each(|(name, raw)| map.serialize_entry(name, raw))?;
         map.serialize_entry("metadata", &self.metadata)?;
-        fields()
-            .filter(|field| !is_type(field))
-            .try_for_each(|(name, raw)| map.serialize_entry(name, raw))?;
+        rest.into_iter().try_for_each(|(name, raw)| map.serialize_entry(name, raw))?;
         map.end()
     }
 }

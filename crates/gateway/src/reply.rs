@@ -1,6 +1,6 @@
 //! Bodies, answers, and failures in the form of a Kubernetes Status.
 
-use std::{error::Error, fmt::Display};
+use std::fmt::Display;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
@@ -14,13 +14,12 @@ use crate::limits::{BODY_TIMEOUT, MAX_ANSWER_BYTES};
 
 pub const JSON: &str = "application/json";
 
-pub type BoxError = Box<dyn Error + Send + Sync>;
-pub type Body = UnsyncBoxBody<Bytes, BoxError>;
+pub type Body = UnsyncBoxBody<Bytes, Failure>;
 pub type Response = http::Response<Body>;
 pub type Result<T = Response> = std::result::Result<T, Failure>;
 
-pub fn boxed(body: impl hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Body {
-    body.map_err(Into::into).boxed_unsync()
+pub fn boxed(body: impl hyper::body::Body<Data = Bytes, Error: Display> + Send + 'static) -> Body {
+    body.map_err(Failure::unavailable).boxed_unsync()
 }
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {

@@ -220,7 +220,7 @@ async fn debug(collection: &Collection, located: &Located, path: &str, patch: &[
             .key(&collection.namespace, &format!("debug-{:016x}", rand::random::<u64>()));
         let pod = key.object(json!({
             "metadata": {"labels": trial.metadata.get::<Value>("labels")},
-            "spec": {"containers": added, "securityContext": spec["securityContext"], "volumes": spec["volumes"]},
+            "spec": {"containers": added, "securityContext": spec["securityContext"], "volumes": spec["volumes"], "serviceAccountName": spec["serviceAccountName"]},
         }));
         let verdict =
             collection.federation.view.ungated_client.call(&key, Verb::DryRun(&Verb::Create(&pod))).await;

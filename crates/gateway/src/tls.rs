@@ -19,7 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::{
     certificate::VerifyLater,
     limits::{HANDSHAKE_TIMEOUT, KEEP_ALIVE},
-    reply::{Body, BoxError},
+    reply::Body,
 };
 
 const CHECK_PERIOD: Duration = Duration::from_secs(5);
@@ -47,8 +47,8 @@ pub struct Error {
     reason: String,
 }
 
-fn about<E: Into<BoxError>>(path: &std::path::Path) -> impl Fn(E) -> Error {
-    move |error| Error { path: path.to_owned(), reason: error.into().to_string() }
+fn about<E: std::fmt::Display>(path: &std::path::Path) -> impl Fn(E) -> Error {
+    move |error| Error { path: path.to_owned(), reason: error.to_string() }
 }
 
 pub type HubClient = Client<HttpsConnector<HttpConnector>, Body>;

@@ -179,3 +179,25 @@ fn subject(common_name: &str) -> DistinguishedName {
     name.push(DnType::CommonName, common_name);
     name
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_earlier_kubeconfig_moves_to_the_gateway_with_its_edits() {
+        let dir = tempfile::tempdir().unwrap();
+        let (layout, hub) = (Layout::new(dir.path()).unwrap(), Cluster::new(0, 1200));
+        ensure_cluster(&layout, &hub).unwrap();
+        let [users, direct] = [HUB, HUB_DIRECT].map(|name| layout.kubeconfig(name));
+        std::fs::remove_file(&direct).unwrap();
+        let edited = read(&users).unwrap() + "# mine\n";
+        write(&users, &edited).unwrap();
+        for _ in 0..2 {
+            ensure_cluster(&layout, &hub).unwrap();
+            ensure_gateway(&layout, &hub, 12001).unwrap();
+            assert_eq!(read(&users).unwrap(), edited.replace("0.1:1200", "0.1:12001"));
+            assert_eq!(read(&direct).unwrap() + "# mine\n", edited);
+        }
+    }
+}

@@ -79,6 +79,13 @@ groups:
     annotations:
       summary: DNS changes keep failing, so names may lead to unhealthy members.
       description: The leader's log has the provider's answer.
+  - alert: FederateReleaseFailed
+    expr: max by (job, phase) (federate_releases{phase=~"Halted|RolledBack"}) > 0
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: A release is {{ $labels.phase }}, so members do not run what the hub says.
+      description: "`federate rollout status --all-namespaces` says why. Apply a fix, or the earlier version."
 # For a hub that the chart runs. The operator's pod must be scraped too.
 - name: federate-chart
   rules:

@@ -174,3 +174,39 @@ fn slow_helm_3_installs_upgrades_rolls_back_and_removes_a_chart() {
 fn helm_4_installs_upgrades_rolls_back_and_removes_a_chart() {
     run_chart(&block_on(federate_sandbox::helms()).unwrap()[1], "helm-4");
 }
+
+#[test]
+fn a_broken_upgrade_harms_only_the_canary_and_is_undone() {
+    let (sandbox, helm) = (&pooled(2, &[]), &block_on(federate_sandbox::helms()).unwrap()[1]);
+    let release = Release { helm, s: Scenario::duplicated(sandbox, "canary") };
+    let s = &release.s;
+    release.run("install shop CHART --no-hooks --wait --timeout 150s").unwrap();
+    let with_deadline = |deadline: &str| {
+        let rollout = json!({"waves": [{"name": "canary", "clusters": {"names": ["member-2"]}}], "progressDeadline": deadline});
+        s.set_policy(&placement("shop", json!({"rollout": rollout})));
+    };
+    with_deadline("8s");
+    let phase = || s.hub.field("placements/shop", "/status/releases/0/phase");
+    await_eq(phase, "Complete");
+    let before = s.writes_to(&s.members[0]).len();
+
+    let failure = release
+        .run("upgrade shop CHART --set image=broken,mode=wild --no-hooks --wait --timeout 150s")
+        .unwrap_err();
+    assert!(failure.contains("Progress deadline exceeded"), "{failure}");
+    await_eq(phase, "RolledBack");
+    release.assert_running("app:1");
+    assert_eq!(s.across("configmaps/settings", "/data/MODE"), ["calm"; 2]);
+    assert_eq!(s.writes_to(&s.members[0]).len(), before);
+    assert!(s.members[1].list("replicasets").iter().any(|set| set.pointer(IMAGE).unwrap() == "broken"));
+    assert_eq!(s.hub.field(WEB, IMAGE), "broken");
+    let failure = s.hub.try_kubectl("rollout status deployment/web --timeout=90s").unwrap_err();
+    assert!(failure.contains("exceeded its progress deadline"), "{failure}");
+    s.assert_settled();
+
+    with_deadline("10m");
+    release.run("upgrade shop CHART --set image=app:2,mode=wild --no-hooks --wait --timeout 150s").unwrap();
+    release.assert_running("app:2");
+    await_eq(phase, "Complete");
+    assert_eq!(s.across("configmaps/settings", "/data/MODE"), ["wild"; 2]);
+}

@@ -1,16 +1,18 @@
 //! Revisions on the hub, and staged rollouts.
 
 mod budgets;
+mod releases;
 
 use serde_json::{Value, json};
 
 use crate::support::{
     Scenario, await_eq, await_text,
-    objects::{CONTAINER, IMAGE, deployment, placement, refusal},
+    objects::{CONTAINER, IMAGE, deployment, placement, refusal, workload},
     sandbox::shared,
 };
 
 const WEB: &str = "deployments/web";
+const RELEASE: &str = "/status/releases/0";
 const REVISION: &str = "/metadata/annotations/deployment.kubernetes.io~1revision";
 
 fn history(s: &Scenario<'_>) -> Vec<String> {
@@ -30,6 +32,7 @@ pub fn staged(s: &Scenario<'_>, replicas: u32) {
     web["spec"]["progressDeadlineSeconds"] = 8.into();
     s.hub.apply(&web);
     s.await_rollout_past_any_deadline(WEB);
+    await_eq(|| s.hub.field("placements/careful", RELEASE)["phase"].clone(), "Complete");
 }
 
 #[test]
@@ -113,7 +116,7 @@ fn a_good_image_moves_on_only_as_members_become_ready() {
     staged(&s, 3);
     s.block_pods(1);
     s.hub.kubectl("set image deployment/web app=app:2");
-    await_eq(|| s.record(WEB)["updating"]["member-2"].is_string(), true);
+    await_text(|| s.hub.field("placements/careful", RELEASE).to_string(), "member-2");
     await_text(|| s.hub.condition(WEB, "ReplicaFailure")["message"].to_string(), "member-2");
     assert_eq!(s.across(WEB, IMAGE), ["app:2", "app:2", "app:1"]);
     assert_eq!(s.members[0].field(WEB, "/status/replicas"), 1);
@@ -121,7 +124,7 @@ fn a_good_image_moves_on_only_as_members_become_ready() {
     s.members[1].kubectl("delete quota none");
     s.await_rollout_past_any_deadline(WEB);
     assert_eq!(s.across(WEB, IMAGE), ["app:2"; 3]);
-    await_eq(|| s.record(WEB)["updating"].clone(), Value::Null);
+    await_eq(|| s.hub.field("placements/careful", RELEASE)["phase"].clone(), "Complete");
     s.assert_settled();
 }
 
@@ -141,4 +144,24 @@ fn a_rollout_that_a_member_refuses_fails_at_the_deadline_too() {
     await_text(|| s.hub.condition(WEB, "Progressing")["message"].to_string(), "member-3");
     let failure = s.hub.try_kubectl("rollout status deployment/web --timeout=90s").unwrap_err();
     assert!(failure.contains("exceeded its progress deadline"), "{failure}");
+}
+
+#[test]
+fn history_and_undo_work_for_stateful_sets_and_daemon_sets() {
+    let s = Scenario::duplicated(shared(), "controller-revisions");
+    for (kind, object) in [("StatefulSet", "statefulsets/db"), ("DaemonSet", "daemonsets/db")] {
+        let mut set = workload(kind, "db", 1);
+        set["metadata"]["annotations"] = json!({"kubernetes.io/change-cause": kind});
+        s.hub.apply(&set);
+        s.await_rollout(object);
+        s.hub.kubectl(&format!("set image {object} app=app:2"));
+        s.await_rollout(object);
+        let history = s.hub.kubectl(&format!("rollout history {object}"));
+        assert_eq!(Vec::from_iter(history.split_whitespace().skip(3)), ["1", kind, "2", kind]);
+        assert!(s.hub.kubectl(&format!("rollout history {object} --revision=1")).contains("app:1"));
+        s.hub.kubectl(&format!("rollout undo {object}"));
+        s.await_rollout(object);
+        assert_eq!(s.across(object, IMAGE), ["app:1"; 3]);
+    }
+    s.assert_settled();
 }

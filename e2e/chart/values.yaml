@@ -1,2 +1,3 @@
 image: app:1
 replicas: 2
+mode: calm

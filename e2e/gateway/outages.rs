@@ -10,7 +10,7 @@ use kube::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{assert_has, await_pods, gateway, warnings};
+use super::{assert_has, await_pods, gateway, warnings, watches};
 use crate::{
     faults::{await_reason, restart_controller, store_credential, stored_credential, try_join},
     support::{
@@ -44,12 +44,26 @@ fn watches_and_lists_outlast_a_member_and_the_gateway_and_need_the_hub() {
     let waiting = g.command(&wait).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     await_text(|| sandbox.controller_log(), "fieldSelector=metadata.name%3Dweb-");
 
+    let before = g.get("pods");
+    s.members[1].kubectl("label pods --all early=yes");
     block_on(sandbox.stop_member("member-2")).unwrap();
     assert_has(&warnings(&g, "get pods", ""), &["Warning: the pods of member-2 are left out"]);
     g.kubectl("scale deployment web --replicas=2");
     await_eq(|| cached().len(), 3);
     block_on(sandbox.start_member("member-2")).unwrap();
     await_eq(cached, BTreeSet::from_iter(await_pods(&g, 4)));
+    // `kubectl get --watch` does not list again, and the member's watch cache begins after this version.
+    let version = before["metadata"]["resourceVersion"].as_str().unwrap();
+    let mut pods = first.iter().map(|name| (name.clone(), "Running".into())).collect();
+    let events = watches::watch(
+        &g,
+        &format!("/api/v1/namespaces/outlast/pods?watch=1&resourceVersion={version}"),
+        |event| {
+            watches::apply(&mut pods, event);
+            pods.len() == 4
+        },
+    );
+    assert!(events.iter().any(|event| event["object"]["metadata"]["labels"]["early"] == "yes"));
 
     restart_controller(sandbox, &[]);
     s.members[1].kubectl("label pods --all seen=yes");
@@ -94,6 +108,12 @@ fn a_pause_stops_changes_and_no_reads() {
     }
     assert_has(&warnings(&g, "annotate deployment web federate.dev/paused=true", ""), &["is paused"]);
     assert_still("the object is paused");
+    assert!(
+        sandbox
+            .controller_log()
+            .lines()
+            .any(|line| line.contains("/exec?") && line.contains("allowed=false"))
+    );
     assert_eq!(await_pods(&g, 1), std::slice::from_ref(pod));
 }
 

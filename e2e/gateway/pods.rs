@@ -148,6 +148,24 @@ fn a_pod_of_the_hub_shows_once_per_copy_and_answers_to_its_own_name() {
 fn jobs_and_claims_that_members_make_belong_to_hub_objects() {
     let s = Scenario::duplicated(local(), "made");
     let g = gateway(&s);
+    // A member's own set, whose claim is named like one of ours would be.
+    let mut foreign = workload("StatefulSet", "old-cache", 1);
+    foreign["spec"]["volumeClaimTemplates"] = json!([volume_claim("log")]);
+    s.await_copies(&s.ns());
+    s.members[0].apply(&foreign);
+    await_eq(|| s.members[0].has("persistentvolumeclaims/log-old-cache-0"), true);
+    let made_at = s.members[0].field("persistentvolumeclaims/log-old-cache-0", "/metadata/creationTimestamp");
+    await_eq(
+        || {
+            made_at.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second()
+                < jiff::Timestamp::now().as_second()
+        },
+        true,
+    );
+    let mut similar = workload("StatefulSet", "cache", 0);
+    similar["spec"]["volumeClaimTemplates"] = json!([volume_claim("log-old")]);
+    g.apply(&similar);
+    s.await_copies("statefulsets/cache");
     let mut set = workload("StatefulSet", "db", 1);
     set["spec"]["volumeClaimTemplates"] = json!([volume_claim("data")]);
     let template = job("", "app", json!({}))["spec"].take();
@@ -193,8 +211,13 @@ fn jobs_and_claims_that_members_make_belong_to_hub_objects() {
         "choose among db-0.member-1, db-0.member-2, db-0.member-3",
     );
 
+    assert_eq!(
+        names("pods?fieldSelector=metadata.name=db-0"),
+        ["db-0.member-1", "db-0.member-2", "db-0.member-3"]
+    );
+
     g.kubectl("delete job nightly-1.member-2");
     assert!(!s.members[1].has("jobs/nightly-1"));
-    g.kubectl("delete statefulset db");
+    g.kubectl("delete statefulset db cache");
     assert_eq!(names("persistentvolumeclaims").len(), 3, "claims outlive their StatefulSet");
 }

@@ -32,8 +32,9 @@ fn version(object: &Value) -> &str {
 }
 
 /// Applies an event to a client's cache of pods' phases.
-fn apply(pods: &mut BTreeMap<String, Value>, event: &Value) {
+pub fn apply(pods: &mut BTreeMap<String, Value>, event: &Value) {
     let pod = &event["object"];
+    assert_eq!((&pod["apiVersion"], &pod["kind"]), (&json!("v1"), &json!("Pod")));
     match event["type"].as_str().unwrap() {
         "DELETED" => assert!(pods.remove(&name(pod)).is_some(), "{event}"),
         "ADDED" | "MODIFIED" => drop(pods.insert(name(pod), pod["status"]["phase"].clone())),
@@ -51,6 +52,7 @@ fn a_watch_goes_on_from_any_version_that_the_gateway_has_given() {
     let mut added = BTreeSet::new();
     let initial = watch(&g, &from(""), |event| added.insert(name(&event["object"])) && added.len() == 3);
     assert!(initial.iter().all(|event| event["type"] == "ADDED") && added.iter().eq(&old));
+    initial.iter().for_each(|event| apply(&mut BTreeMap::new(), event));
 
     let list = g.get("pods");
     g.kubectl("set image deployment/web app=app:2");

@@ -37,6 +37,9 @@ fn kubectl_warns_of_what_stays_on_the_hub_is_held_or_scatters() {
     let apply = |object: &Value| warnings(&g, "apply -f -", &object.to_string());
     s.await_copies(&s.ns());
     assert_eq!(apply(&list([deployment("web", 3), config_map("plain", "1")])), "");
+    // A workload later in the file may need it.
+    assert_eq!(warnings(&g, "create clusterrole warned --verb=get --resource=nodes", ""), "");
+    g.kubectl("delete clusterrole warned");
     // kubectl sends this one as protobuf.
     let binding = warnings(&g, "create rolebinding people --clusterrole=view --user=kim", "");
     assert_has(&binding, &["Warning: RoleBinding warned/people: It stays on the hub"]);

@@ -80,7 +80,18 @@ fn records_open_whole() {
             .iter()
             .all(|field| stored.iter().any(|text| text.contains(field)))
     );
-    stored.into_iter().for_each(|text| assert_eq!(text.parse::<Record>().unwrap().to_string(), text));
+    assert!(stored.iter().any(|text| text.contains("maxClusters")));
+    for text in stored {
+        let mut expected: Value = serde_json::from_str(text).unwrap();
+        // The policy has the limit too, and a Release finds the members that are updating from their copies.
+        expected.as_object_mut().unwrap().retain(|field, _| !["maxClusters", "updating"].contains(&&**field));
+        let written = text.parse::<Record>().unwrap().to_string();
+        assert!(
+            written == text
+                || (text.contains("maxClusters") && json!(written.parse::<Value>().unwrap()) == expected),
+            "{written}"
+        );
+    }
 }
 
 /// A copy whose digest differed from its manifest's would be written again by an upgrade.

@@ -13,6 +13,7 @@ mod journal;
 pub mod membership;
 mod pause;
 mod progress;
+pub mod rollout;
 mod wait;
 
 pub use error::CommandError;

@@ -59,7 +59,7 @@ pub const HOSTNAME: &str = "federate.dev/hostname";
 pub const ALLOWED_HOSTNAMES: &str = "federate.dev/allowed-hostnames";
 /// Annotation on an Ingress: `"true"` or `"false"`, whether its members share one global load balancer.
 pub const GLOBAL_INGRESS: &str = "federate.dev/global-ingress";
-/// Annotation on a ReplicaSet on the hub: the Deployment whose revision it stores.
+/// Annotation on a ReplicaSet on the hub: the Deployment whose revision it stores. On a ControllerRevision it is `KIND/NAME`.
 pub const REVISION_OF: &str = "federate.dev/revision-of";
 /// Annotation on the copy of a ServiceAccount: the `imagePullSecrets` that came from the hub, joined by commas.
 pub const PULL_SECRETS: &str = "federate.dev/pull-secrets";
@@ -93,6 +93,17 @@ pub const ADOPT: &str = "federate.dev/adopt";
 pub const ALLOW_ADOPTION: &str = "federate.dev/allow-adoption";
 /// Annotation on a Namespace or another cluster-scoped hub object: `federate release` has released its copies.
 pub const RELEASED: &str = "federate.dev/released";
+
+/// Annotation on a policy: the releases that may enter their approval waves, joined by commas. Each is an ID, or an ID, a
+/// slash and one wave.
+pub const PROMOTE: &str = "federate.dev/promote";
+/// Annotation on a policy: the IDs of the releases that are to be rolled back, joined by commas.
+pub const ABORT: &str = "federate.dev/abort";
+/// Annotation in the pod template of a copy: it changes when a release changes a ConfigMap or Secret that the pods use.
+pub const RESTARTED_FOR: &str = "federate.dev/restarted-for";
+/// Annotation on a Secret in `federate-system`: the rest of the stable version of the Secret whose data it holds. A label of
+/// the same key lets such Secrets be listed.
+pub const STABLE_VERSION: &str = "federate.dev/stable-version";
 
 /// Helm's annotation on a hook.
 pub const HELM_HOOK: &str = "helm.sh/hook";

@@ -3,6 +3,7 @@
 
 mod application;
 mod cluster;
+mod cluster_selector;
 mod cluster_set;
 pub mod compat;
 pub mod conditions;
@@ -13,7 +14,10 @@ mod object_key;
 mod observed;
 mod placement;
 mod record;
+mod release;
 pub mod resources;
+mod rollout;
+mod schema;
 mod selector;
 mod tombstone;
 
@@ -21,6 +25,7 @@ pub use application::{ApplicationRecord, DefaultPlacement, InvalidPlacement, Sha
 pub use cluster::{
     Cloud, Cluster, ClusterSpec, ClusterStatus, Drain, Sample, SecretRef, SetMembership, is_leaving,
 };
+pub use cluster_selector::ClusterSelector;
 pub use cluster_set::{
     ClusterSet, ClusterSetSpec, ClusterSetStatus, Leader, ResourceExport, SetMemberStatus, ShareSpec,
     ShareStatus, resource_import_crd,
@@ -29,9 +34,14 @@ pub use name::{InvalidName, check_name};
 pub use object_key::{Key, Resource, resource_version};
 pub use observed::Observed;
 pub use placement::{
-    ClusterSelector, Failover, Override, PatchOperation, Placement, PlacementSpec, PlacementStatus,
-    ReplicaMode, ReplicaPreference, Replicas, ResourceSelector, Rollout, cluster_placement_crd,
+    Failover, ImageRewrite, Override, PatchOperation, Placement, PlacementSpec, PlacementStatus, ReplicaMode,
+    ReplicaPreference, Replicas, ResourceSelector, cluster_placement_crd, placement_crd,
 };
 pub use record::{Counts, Ending, Full, Handover, Mode, Names, Record, RecordError, Run};
+pub use release::{
+    Release, ReleaseChange, ReleasePhase, ReleaseSpec, ReleaseStatus, StableVersion, StableVersionSpec,
+    WaveStatus,
+};
+pub use rollout::{OnFailure, Rollout, Wave};
 pub use selector::{LabelSelector, Labels, Operator, Requirement};
 pub use tombstone::{ObjectRef, OwedMember, Removal, Tombstone, TombstoneSpec};

@@ -2,13 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, ValidationRule},
+    apimachinery::pkg::apis::meta::v1::Condition,
+};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{LabelSelector, Labels, Sample};
+use crate::{
+    ClusterSelector, LabelSelector, ReleaseStatus, Rollout, Sample,
+    schema::{any_object, any_value},
+};
 
 /// Which objects go to which members, and how their replicas are spread.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
@@ -24,6 +30,7 @@ use crate::{LabelSelector, Labels, Sample};
     printcolumn = r#"{"name":"Members","type":"integer","jsonPath":".status.members"}"#,
     printcolumn = r#"{"name":"Held","type":"integer","jsonPath":".status.held.count"}"#,
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"Applied\")].reason"}"#,
+    printcolumn = r#"{"name":"Release","type":"string","jsonPath":".status.releases[0].phase"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -45,13 +52,17 @@ pub struct PlacementSpec {
     /// workload that mounts a PersistentVolumeClaim or uses the Recreate strategy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failover: Option<Failover>,
-    /// How a Deployment's new pod template spreads. Omit it for all members at once.
+    /// How changes to the selected objects spread. Omit it for all members at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
     /// Changes to some members' copies, made in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub overrides: Vec<Override>,
+    /// For a ClusterPlacement: it wins no object, but bounds the members of those that it selects, and adds its overrides
+    /// after any other policy's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub enforced: bool,
 }
 
 /// Selects hub objects. Every field that is given must match.
@@ -83,33 +94,6 @@ pub struct ResourceSelector {
     pub label_selector: Option<LabelSelector>,
 }
 
-/// Selects members. Every field that is given must match.
-#[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
-#[serde(rename_all = "camelCase")]
-#[x_kube(validation = Rule::new("has(self.names) || has(self.labelSelector) || has(self.clusterSet)").message("give names, labelSelector or clusterSet, or omit clusters for all"))]
-pub struct ClusterSelector {
-    /// The members' names.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1), inner(regex(pattern = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")))]
-    pub names: Option<Vec<String>>,
-    /// The members' labels, which include topology.kubernetes.io/region and topology.kubernetes.io/zone.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub label_selector: Option<LabelSelector>,
-    /// The cluster set that the members are in.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 63))]
-    pub cluster_set: Option<String>,
-}
-
-impl ClusterSelector {
-    /// Whether the selector matches this member.
-    pub fn matches(&self, name: &str, labels: &Labels) -> bool {
-        self.names.as_ref().is_none_or(|names| names.iter().any(|listed| listed == name))
-            && self.label_selector.as_ref().is_none_or(|selector| selector.matches(labels))
-            && self.cluster_set.as_ref().is_none_or(|set| labels.get(crate::keys::CLUSTER_SET) == Some(set))
-    }
-}
-
 /// How a workload's replicas are spread.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[x_kube(
@@ -133,15 +117,6 @@ pub struct Replicas {
             .message("give some member a weight or minReplicas")
     )]
     pub preferences: Option<BTreeMap<String, ReplicaPreference>>,
-}
-
-/// A staged rollout.
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
-#[serde(rename_all = "camelCase")]
-pub struct Rollout {
-    /// How many members get a new template at a time. The next get it once those are ready.
-    #[schemars(with = "i32", range(min = 1, max = 2147483647))]
-    pub max_clusters: u32,
 }
 
 /// Auto, Divided or Duplicated.
@@ -188,7 +163,10 @@ fn one() -> u32 {
 /// ${cluster.cloudProvider} and ${cluster.labels.KEY}.
 #[derive(KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
-#[x_kube(validation = Rule::new("has(self.patch) != has(self.mergePatch)").message("give either patch or mergePatch"))]
+#[x_kube(
+    validation = Rule::new("[has(self.patch), has(self.mergePatch), has(self.strategicMergePatch), has(self.images)].exists_one(given, given)")
+        .message("give one of patch, mergePatch, strategicMergePatch and images")
+)]
 pub struct Override {
     /// The members that the override applies to. Omit it for all.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -205,6 +183,25 @@ pub struct Override {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub merge_patch: Option<Value>,
+    /// A strategic merge patch. Lists such as containers, env and ports are merged by their keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub strategic_merge_patch: Option<Value>,
+    /// Rewrites the beginning of each container's image. The first entry that matches applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub images: Option<Vec<ImageRewrite>>,
+}
+
+/// Replaces the beginning of an image's full name, and keeps its tag or digest.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct ImageRewrite {
+    /// A registry or repository, in full. The image web:1 begins with docker.io/library/.
+    #[schemars(length(min = 1, max = 255))]
+    pub from: String,
+    /// What takes its place.
+    #[schemars(length(min = 1, max = 255))]
+    pub to: String,
 }
 
 /// One step of a JSON patch.
@@ -231,14 +228,6 @@ pub struct PatchOperation {
     pub value: Option<Value>,
 }
 
-fn any_value(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true})
-}
-
-fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
 /// What a policy matches.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
@@ -262,12 +251,33 @@ pub struct PlacementStatus {
     /// false, while the policy has a name that is no member's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// The last release in each namespace, for a policy with a rollout. Those that are not complete come first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub releases: Vec<ReleaseStatus>,
+}
+
+/// Our definition, with one more rule for the spec.
+fn crd_with_rule(rule: &str, message: &str) -> CustomResourceDefinition {
+    let mut crd = <Placement as kube::CustomResourceExt>::crd();
+    let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for spec in schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("spec")) {
+        let rule = ValidationRule { rule: rule.into(), message: Some(message.into()), ..Default::default() };
+        spec.x_kubernetes_validations.get_or_insert_default().push(rule);
+    }
+    crd
+}
+
+/// The definition of Placement.
+pub fn placement_crd() -> CustomResourceDefinition {
+    crd_with_rule("!has(self.enforced) || !self.enforced", "only a ClusterPlacement can be enforced")
 }
 
 /// The definition of ClusterPlacement: a Placement without a namespace.
-pub fn cluster_placement_crd()
--> k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition {
-    let mut crd = <Placement as kube::CustomResourceExt>::crd();
+pub fn cluster_placement_crd() -> CustomResourceDefinition {
+    let mut crd = crd_with_rule(
+        "!has(self.enforced) || !self.enforced || !(has(self.replicas) || has(self.failover) || has(self.rollout))",
+        "an enforced policy wins no object, so it cannot set replicas, failover or rollout",
+    );
     crd.metadata.name = Some("clusterplacements.federate.dev".into());
     crd.spec.scope = "Cluster".into();
     crd.spec.names.kind = "ClusterPlacement".into();

@@ -89,13 +89,10 @@ pub struct Record {
     /// another UID, and has yet to run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runs_of: Option<String>,
-    /// For a Deployment: the policy's `rollout.maxClusters`, which holds even if the policy is lost.
+    /// The stable value of [`RESTARTED_FOR`](crate::keys::RESTARTED_FOR). It outlasts the policy's rollout, so that
+    /// removing that restarts no pod.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_clusters: Option<u32>,
-    /// The members that a staged rollout is updating, until they are ready. Each has a hash of the last pod template
-    /// that it ran replicas of.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub updating: BTreeMap<String, String>,
+    pub restarted_for: Option<String>,
     /// For a PersistentVolumeClaim, and for a workload that mounts one and is not duplicated: the members that have the
     /// volumes. That is one member, unless the workloads were already in different members when this was first
     /// recorded. The set is empty until a member can be chosen.
@@ -252,7 +249,6 @@ impl Record {
             surplus,
             full,
             runs,
-            updating,
             volumes_in,
             handover,
             max_unavailable,
@@ -267,7 +263,7 @@ impl Record {
             weighted: _,
             lost_at: _,
             runs_of: _,
-            max_clusters: _,
+            restarted_for: _,
             shares_budget: _,
             previous_revision: _,
         } = self;
@@ -278,7 +274,7 @@ impl Record {
             .into_iter()
             .chain(full.iter().map(|full| &full.room));
         let counts = counts.chain(handover.iter().map(|handover| &handover.replicas)).flat_map(Counts::keys);
-        let mut names = sets.chain(counts).chain(updating.keys()).chain(runs.keys());
+        let mut names = sets.chain(counts).chain(runs.keys());
         // A Job's hosts are taken from its runs.
         names.all(|name| check_name(name).is_ok() || self.is_unknown_host(name))
             && policy.as_deref().is_none_or(is_policy)
@@ -310,7 +306,6 @@ impl Record {
             surplus,
             full,
             runs,
-            updating,
             volumes_in,
             handover,
             max_unavailable,
@@ -325,11 +320,11 @@ impl Record {
             weighted: _,
             lost_at: _,
             runs_of: _,
-            max_clusters: _,
+            restarted_for: _,
             shares_budget: _,
             previous_revision: _,
         } = self;
-        let mut is_changed = rename(runs, old, new) | rename(updating, old, new);
+        let mut is_changed = rename(runs, old, new);
         is_changed |= full.as_mut().is_some_and(|full| rename(&mut full.room, old, new));
         let optional = [members, hosts, volumes_in].into_iter().flatten();
         let optional =

@@ -6,6 +6,11 @@ use crate::{Key, Resource};
 pub const CLUSTER: &Resource = &Resource::new("federate.dev", "v1alpha1", "Cluster", "clusters");
 /// Removals that are pending in offline members.
 pub const TOMBSTONE: &Resource = &Resource::new("federate.dev", "v1alpha1", "Tombstone", "tombstones");
+/// The state of staged releases.
+pub const RELEASE: &Resource = &Resource::new("federate.dev", "v1alpha1", "Release", "releases");
+/// The versions that members keep while they wait for a release.
+pub const STABLE_VERSION: &Resource =
+    &Resource::new("federate.dev", "v1alpha1", "StableVersion", "stableversions");
 /// One namespace's policies.
 pub const PLACEMENT: &Resource = &Resource::new("federate.dev", "v1alpha1", "Placement", "placements");
 /// Policies for all namespaces.

@@ -7,6 +7,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Key;
+
 /// What to do with which copies, once their members return.
 #[derive(CustomResource, Serialize, Deserialize, Clone, Debug, PartialEq, JsonSchema)]
 #[kube(
@@ -37,6 +39,9 @@ pub struct TombstoneSpec {
     /// UID.
     #[serde(rename = "awaitsUID", skip_serializing_if = "Option::is_none")]
     pub awaits_uid: Option<String>,
+    /// The deletion is part of a release, so each member keeps its copy until that reaches it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub staged: bool,
 }
 
 /// Names an object of any kind.
@@ -58,6 +63,20 @@ pub struct ObjectRef {
     pub namespace: String,
     /// The name.
     pub name: String,
+}
+
+impl ObjectRef {
+    /// Names the object with this key.
+    pub fn of(Key { namespace, name, resource }: &Key) -> Self {
+        Self {
+            group: resource.group.into(),
+            kind: resource.kind.into(),
+            version: Some(resource.version.into()),
+            plural: Some(resource.plural.into()),
+            namespace: namespace.to_string(),
+            name: name.to_string(),
+        }
+    }
 }
 
 /// How a copy stops being managed: Delete removes it, Release removes the managed-by label and leaves it running.
@@ -86,6 +105,13 @@ pub struct OwedMember {
     /// `federate approve` has approved the restored entry.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub approved: bool,
+    /// For a staged deletion: the copy's replicas, with which it is made again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>")]
+    pub replicas: Option<u32>,
+    /// For a staged deletion: the member's part of a divided autoscaler or budget, as a merge patch in JSON text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<String>,
 }
 
 impl OwedMember {

@@ -184,6 +184,7 @@ impl Controller {
             queue_depth: triggers.queue.len(),
             tasks: tokio::runtime::Handle::try_current()
                 .map_or(0, |runtime| runtime.metrics().num_alive_tasks()),
+            releases: view.hub.releases.all().iter().map(|(_, release)| release.spec.report.phase).collect(),
             is_leader: self.leader.is_leading(),
             is_paused: view.hub.pause_state().is_paused(),
             // A watch does not notice a hub that hangs, but the election's requests time out.

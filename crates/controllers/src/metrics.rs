@@ -1,7 +1,8 @@
-//! What `/metrics` serves. The only labels are members' names and `result`.
+//! What `/metrics` serves. The only labels are members' names, `result` and `phase`.
 
 use std::{collections::BTreeSet, time::Duration};
 
+use federate_api::ReleasePhase;
 use parking_lot::Mutex;
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
@@ -52,6 +53,8 @@ pub struct Metrics {
     hub_synced: IntGauge,
     dns_changes: IntCounter,
     dns_errors: IntCounter,
+    releases: IntGaugeVec,
+    rollbacks: IntCounter,
     /// The members that have series.
     members: Mutex<BTreeSet<String>>,
 }
@@ -66,6 +69,8 @@ pub struct Gauges<'a> {
     pub is_hub_synced: bool,
     /// Each member's name, and whether the member is ready.
     pub members: Vec<(&'a str, bool)>,
+    /// The phase of each stored release.
+    pub releases: Vec<ReleasePhase>,
 }
 
 fn register<M: Collector + Clone + 'static>(
@@ -116,6 +121,11 @@ impl Metrics {
                 "Names whose change the DNS provider confirmed.",
             )?,
             dns_errors: counter("federate_dns_errors_total", "Failed DNS passes, and refused names.")?,
+            releases: register(
+                &registry,
+                IntGaugeVec::new(Opts::new("federate_releases", "Staged releases, by phase."), &["phase"]),
+            )?,
+            rollbacks: counter("federate_release_rollbacks_total", "Releases that were rolled back.")?,
             members: Mutex::default(),
             status_passes: PassCounter::default(),
             dns_passes: PassCounter::default(),
@@ -132,6 +142,10 @@ impl Metrics {
 
     pub fn time_propagation(&self, took: Duration) {
         self.propagation.observe(took.as_secs_f64());
+    }
+
+    pub fn count_rollback(&self) {
+        self.rollbacks.inc();
     }
 
     pub fn count_member_write(&self, member: &str, succeeded: bool) {
@@ -152,6 +166,12 @@ impl Metrics {
     /// The text exposition. Each member has all of its series, so that a first error shows as a rise, and a
     /// member that has left has none.
     pub fn render(&self, gauges: &Gauges<'_>) -> String {
+        for phase in ReleasePhase::ALL {
+            let count = gauges.releases.iter().filter(|own| **own == phase).count();
+            self.releases
+                .with_label_values(&[format!("{phase:?}")])
+                .set(count.try_into().unwrap_or(i64::MAX));
+        }
         self.queue_depth.set(gauges.queue_depth.try_into().unwrap_or(i64::MAX));
         self.tasks.set(gauges.tasks.try_into().unwrap_or(i64::MAX));
         self.leader.set(gauges.is_leader.into());
@@ -192,6 +212,7 @@ mod tests {
             is_leader: true,
             is_hub_synced: true,
             members: vec![("eu", true)],
+            releases: Vec::new(),
         });
         assert!(
             !text.contains("gone")

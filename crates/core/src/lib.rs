@@ -9,7 +9,8 @@
 //! 2. [`policy`]: which members an object should go to, and which removals need approval.
 //! 3. [`application`]: which workloads must run together, and where.
 //! 4. [`mod@plan`]: the one planner for all kinds, with every rule that protects a copy. It names no kind.
-//! 5. [`kinds`]: one file or directory for each kind, with its capabilities and the steps that it adds to planning.
+//! 5. [`release`]: when a release moves on to more members, and when it is rolled back.
+//! 6. [`kinds`]: one file or directory for each kind, with its capabilities and the steps that it adds to planning.
 
 pub mod application;
 pub mod conditions;
@@ -19,6 +20,7 @@ pub mod outage;
 pub mod plan;
 pub mod policy;
 pub mod relations;
+pub mod release;
 mod settings;
 
 pub use settings::{DefaultDeletion, Settings, Timers};

@@ -19,6 +19,7 @@ mod output;
 mod pause;
 mod plan;
 mod prune;
+mod rollout;
 mod run;
 #[cfg(feature = "sandbox")]
 mod sandbox;
@@ -107,6 +108,13 @@ enum Command {
     /// Approve changes that are held because they remove too much; or list them.
     #[command(after_help = examples(&["federate approve", "federate approve placement/web -n shop"]))]
     Approve(approve::Args),
+    /// Follow, approve or abort a release that goes through waves.
+    #[command(subcommand, after_help = examples(&[
+        "federate rollout status -n shop --watch",
+        "federate rollout promote web -n shop",
+        "federate rollout abort clusterplacement/careful -n shop",
+    ]))]
+    Rollout(rollout::Command),
     /// Give a member no more replicas.
     #[command(after_help = examples(&["federate cordon eu"]))]
     Cordon(drain::MemberArgs),
@@ -187,6 +195,7 @@ async fn main() -> ExitCode {
         Command::Prune(args) => prune::prune(&hub, args).await,
         Command::Plan(args) => plan::plan(&hub, args).await,
         Command::Approve(args) => approve::approve(&hub, args).await,
+        Command::Rollout(command) => rollout::run(&hub, command).await.map(|exit_code| code = exit_code),
         Command::Cordon(args) => drain::cordon(&hub, args).await,
         Command::Uncordon(args) => drain::uncordon(&hub, args).await,
         Command::Drain(args) => drain::drain(&hub, args).await,

@@ -50,6 +50,10 @@ fn show(preview: &Preview) {
         .effects
         .iter()
         .for_each(|(member, effect)| say(format!("  {member:width$}  {}", describe(effect))));
+    for (members, lines) in &preview.diffs {
+        say(format!("  In {}:", members.join(", ")));
+        lines.iter().for_each(|line| say(format!("    {line}")));
+    }
     preview.notes.iter().for_each(|note| say(format!("  {note}")));
     preview.warnings.iter().for_each(|warning| say(format!("  warning: {warning}")));
 }

@@ -38,6 +38,10 @@ pub async fn serve(call: &Call, federation: &Federation, rest: &str, body: Body)
     let resource =
         resources.find(|resource| (resource.group, resource.plural) == (&*target.group, &*target.plural));
     let key = resource.unwrap_or(&federate_api::Resource::NODE).key(&target.namespace, &target.name);
-    let _permit = if is_read || is_trial { None } else { Some(member.admit_write(Some(&key))?) };
+    let _permit = if is_read || is_trial {
+        None
+    } else {
+        Some(member.admit_write(call, &call.method.as_str().to_lowercase(), &key).await?)
+    };
     forward::to_member(call, &member, path, body.into()).await
 }

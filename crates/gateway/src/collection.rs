@@ -26,6 +26,8 @@ pub struct Source {
 /// What a client sees of one page of a source.
 pub struct SourcePage {
     pub objects: Vec<Object>,
+    /// See [`Verdict::Disowned`].
+    pub disowned: Vec<Object>,
     pub columns: Columns,
     pub next: Cursor,
 }
@@ -63,7 +65,7 @@ impl Collection {
                     .object(&self.merged.resource().key(&self.namespace, name))
                     .is_some()
         };
-        if bare_name.as_ref().is_some_and(is_on_hub) {
+        if self.selection.is_contradictory || bare_name.as_ref().is_some_and(is_on_hub) {
             return Vec::new();
         }
         let members = Member::all(&self.federation.view).into_iter();
@@ -177,11 +179,19 @@ impl Collection {
         // A member is not trusted to keep to the namespace.
         let namespace = self.namespace_in(source);
         objects.retain(|object| namespace.is_empty() || object.namespace == namespace);
+        let mut disowned = Vec::new();
         if let Some(member) = &source.member {
-            let mut verdicts = self.presenter(member).present(&mut objects, false).await?.into_iter();
-            objects.retain(|_| matches!(verdicts.next(), Some(Verdict::Shown(_))));
+            let verdicts = self.presenter(member).present(&mut objects, false).await?;
+            for (object, verdict) in std::mem::take(&mut objects).into_iter().zip(verdicts) {
+                match verdict {
+                    Verdict::Shown(_) => objects.push(object),
+                    Verdict::Disowned => disowned.push(object),
+                    Verdict::Hidden => {}
+                }
+            }
         }
-        objects.iter_mut().for_each(|object| self.trim(object));
-        Ok(SourcePage { objects, columns, next: Cursor { source: source.id.clone(), version, unread } })
+        objects.iter_mut().chain(&mut disowned).for_each(|object| self.trim(object));
+        let next = Cursor { source: source.id.clone(), version, unread };
+        Ok(SourcePage { objects, disowned, columns, next })
     }
 }

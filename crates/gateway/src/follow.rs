@@ -1,6 +1,9 @@
 //! Follows one source of a merged watch, and reports its changes as a client should see them.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use federate_client::{WatchStream, lines_of};
 use futures::StreamExt;
@@ -69,7 +72,11 @@ impl<'a> Follower<'a> {
     /// Follows a member through its outages, until it no longer has the version that the client has reached.
     pub async fn follow_member(mut self) {
         loop {
-            match self.attempt().await {
+            let result = match self.attempt().await {
+                Err(failure) if failure.code == StatusCode::GONE => self.catch_up().await,
+                result => result,
+            };
+            match result {
                 Err(failure) if failure.code == StatusCode::GONE => {
                     return self.send(Update::End(Some(Failure::expired()))).await;
                 }
@@ -82,6 +89,41 @@ impl<'a> Follower<'a> {
             while self.source.member.as_ref().is_some_and(|member| member.client().is_err()) {
                 sleep(RETRY_DELAY).await;
             }
+        }
+    }
+
+    /// Sends the difference between the member's list at the client's version and its list now. An API server that has
+    /// restarted cannot be watched from before that, but lists at any version that etcd has kept.
+    async fn catch_up(&mut self) -> Result<()> {
+        let reached = self.cursor.clone().filter(|cursor| cursor.unread == Unread::Nothing);
+        let reached = reached.ok_or_else(Failure::expired)?;
+        let (old, _) = self.read_all(Some(Cursor { unread: Unread::Everything, ..reached.clone() })).await?;
+        let (new, now) = self.read_all(None).await?;
+        let versions =
+            HashMap::<_, _>::from_iter(old.iter().map(|object| (object.uid.clone(), object.version)));
+        let present = HashSet::<_>::from_iter(new.iter().map(|object| object.uid.clone()));
+        // A deletion goes first, since a new object may have the same name.
+        for object in old.into_iter().filter(|object| !present.contains(&object.uid)) {
+            self.reach(reached.clone(), Some((Change::Deleted, Box::new(object)))).await;
+        }
+        for object in new.into_iter().filter(|object| versions.get(&object.uid) != Some(&object.version)) {
+            let change = if versions.contains_key(&object.uid) { Change::Modified } else { Change::Added };
+            self.reach(reached.clone(), Some((change, Box::new(object)))).await;
+        }
+        self.reach(now, None).await;
+        Ok(())
+    }
+
+    /// A whole list, with the cursor after it. One of the past includes the objects whose owners have gone since.
+    async fn read_all(&self, mut after: Option<Cursor>) -> Result<(Vec<Object>, Cursor)> {
+        let (mut objects, is_past) = (Vec::new(), after.is_some());
+        loop {
+            let page = self.collection.page(&self.source, after.as_ref(), PAGE_SIZE).await?;
+            objects.extend(page.objects.into_iter().chain(page.disowned.into_iter().filter(|_| is_past)));
+            if page.next.unread == Unread::Nothing {
+                return Ok((objects, page.next));
+            }
+            after = Some(page.next);
         }
     }
 

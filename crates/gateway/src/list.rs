@@ -73,6 +73,16 @@ pub async fn list(collection: Collection, target: &Target) -> Result {
     Ok(reply::warn(reply::streamed(chunks), warnings))
 }
 
+/// Gives their full names to objects that were asked for by a name that several members have.
+fn qualify_repeated(objects: &mut [(Arc<str>, Object)]) {
+    let namespaces = Vec::from_iter(objects.iter().map(|(_, object)| object.namespace.clone()));
+    for (member, object) in objects.iter_mut().filter(|(member, _)| !member.is_empty()) {
+        if namespaces.iter().filter(|own| **own == object.namespace).count() > 1 {
+            object.rename(format!("{}.{member}", object.name));
+        }
+    }
+}
+
 impl Lister {
     async fn resume(&mut self, token: &str, target: &Target) -> Result<()> {
         let Collection { call, federation, selection, .. } = &self.collection;
@@ -161,6 +171,9 @@ impl Lister {
             *self.ticket.get_or_insert_with(|| versions.issue(Position { cursors: complete, list: None }));
         if self.layout.columns().len() == 1 {
             self.layout = Layout::new(&columns);
+        }
+        if self.collection.selection.bare_name.is_some() {
+            qualify_repeated(&mut objects);
         }
         objects.sort_unstable_by(|(_, a), (_, b)| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         let mut text = Vec::new();

@@ -92,10 +92,14 @@ impl Member {
     }
 
     /// Fails while the federation, the member or the object is paused. A pause waits for the permit.
-    pub fn admit_write(&self, key: Option<&Key>) -> Result<WritePermit> {
-        let permit = self.view.gate.admit(Some(self.name.clone()), key);
-        permit
-            .map_err(|why| Failure::forbidden(format!("nothing may be changed in {} while {why}", self.name)))
+    pub async fn admit_write(&self, call: &Call, verb: &str, key: &Key) -> Result<WritePermit> {
+        match self.view.gate.admit(Some(self.name.clone()), Some(key)) {
+            Ok(permit) => Ok(permit),
+            Err(why) => {
+                call.audit(&call.identify().await?, verb, &self.name, false);
+                Err(Failure::forbidden(format!("nothing may be changed in {} while {why}", self.name)))
+            }
+        }
     }
 
     /// Sends a request, and waits up to `timeout` for the answer to begin.

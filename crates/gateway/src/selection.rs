@@ -2,6 +2,8 @@
 //!
 //! A term on a value that the gateway rewrites is left out of the member's query, and checked afterwards.
 
+use federate_api::Labels;
+
 /// Labels whose values differ between a hub object and what a member makes for its copy.
 pub const TEMPLATE_HASH: &str = federate_core::model::TEMPLATE_HASH;
 pub const JOB_UID: [&str; 2] = ["batch.kubernetes.io/controller-uid", "controller-uid"];
@@ -16,12 +18,44 @@ pub struct Selection {
     pub labels: String,
     /// The field selector for members.
     pub fields: String,
-    /// Labels that an object must have, before or after they are rewritten.
-    pub wanted_labels: Vec<(String, String)>,
+    /// The terms on labels that are rewritten.
+    pub label_terms: Vec<LabelTerm>,
+    /// The terms name two objects, so no member has a match. The hub authorises only the first of them.
+    pub is_contradictory: bool,
     /// Names that an object must not be shown under.
     pub unwanted_names: Vec<String>,
     /// The UID that an Event's object must have, in the member or on the hub.
     pub involved_uid: Option<String>,
+}
+
+/// That a label is, or is not, one of some values.
+#[derive(Debug, PartialEq)]
+pub struct LabelTerm {
+    key: String,
+    is_in: bool,
+    values: Vec<String>,
+}
+
+impl LabelTerm {
+    /// `None` for a term that only asks whether a label exists.
+    fn parse(term: &str) -> Option<Self> {
+        let (key, is_in, values) = comparison(term).or_else(|| {
+            let (head, values) = term.trim().strip_suffix(')')?.split_once('(')?;
+            let (key, operator) = head.trim().rsplit_once(char::is_whitespace)?;
+            Some((key.trim(), operator == "in", values))
+        })?;
+        Some(Self {
+            key: key.into(),
+            is_in,
+            values: values.split(',').map(|value| value.trim().into()).collect(),
+        })
+    }
+
+    /// A value counts whether it is the member's or the one that is shown.
+    pub fn matches(&self, labels: [&Labels; 2]) -> bool {
+        labels.iter().filter_map(|labels| labels.get(&self.key)).any(|value| self.values.contains(value))
+            == self.is_in
+    }
 }
 
 /// Splits at the commas that are neither escaped nor within parentheses.
@@ -54,20 +88,26 @@ impl Selection {
         let mut selection = Self::default();
         let mut kept = Vec::new();
         for term in terms(labels) {
-            match comparison(term) {
-                Some((key, true, value)) if key == TEMPLATE_HASH || JOB_UID.contains(&key) => {
-                    selection.wanted_labels.push((key.into(), value.into()));
+            match LabelTerm::parse(term) {
+                Some(term) if term.key == TEMPLATE_HASH || JOB_UID.contains(&&*term.key) => {
+                    selection.label_terms.push(term)
                 }
                 _ => kept.push(term.to_owned()),
             }
         }
         selection.labels = std::mem::take(&mut kept).join(",");
+        let mut names = std::collections::HashMap::new();
         for term in terms(fields) {
             match comparison(term) {
                 Some((key @ ("metadata.name" | "involvedObject.name"), true, value)) => {
                     let qualified = value.rsplit_once('.').filter(|(_, member)| is_member(member));
+                    selection.is_contradictory |=
+                        names.insert(key, value).is_some_and(|other| other != value);
                     match qualified {
-                        Some((_, member)) => selection.member = Some(member.into()),
+                        Some((_, member)) => {
+                            selection.is_contradictory |=
+                                selection.member.replace(member.into()).is_some_and(|other| other != member);
+                        }
                         None if key == "metadata.name" => selection.bare_name = Some(value.into()),
                         None => {}
                     }
@@ -110,7 +150,35 @@ mod tests {
     fn rewritten_labels_are_checked_afterwards() {
         let found = select("app in (a,b), pod-template-hash = x,!canary", "");
         assert_eq!(found.labels, "app in (a,b),!canary");
-        assert_eq!(found.wanted_labels, [(TEMPLATE_HASH.to_owned(), "x".to_owned())]);
+        assert_eq!(found.label_terms.len(), 1);
+        let [own, shown] =
+            ["own", "x"].map(|value| Labels::from([(TEMPLATE_HASH.to_owned(), value.to_owned())]));
+        let terms = [
+            "=x",
+            "==own",
+            " in (a, x)",
+            "!=a",
+            " notin (a,b)",
+            "!=x",
+            "!=own",
+            " notin(x)",
+            " in (a)",
+            "=a",
+        ];
+        let matches = terms
+            .map(|term| select(&format!("{TEMPLATE_HASH}{term}"), "").label_terms[0].matches([&own, &shown]));
+        assert_eq!(matches, [true, true, true, true, true, false, false, false, false, false]);
+    }
+
+    #[test]
+    fn a_second_name_selects_nothing() {
+        let is_empty = |fields| Selection::new("", fields, |name| name.len() == 2).is_contradictory;
+        assert!(
+            is_empty("metadata.name=db.eu,metadata.name=db.us")
+                && is_empty("metadata.name=db,metadata.name=db.us")
+        );
+        assert!(is_empty("metadata.name=e.eu,involvedObject.name=db.us"));
+        assert!(!is_empty("metadata.name=e.eu,metadata.name=e.eu,involvedObject.name=db.eu"));
     }
 
     proptest! {

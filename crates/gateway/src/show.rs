@@ -82,11 +82,8 @@ impl Presenter<'_> {
         if is_copy && (self.merged != Merged::Pods || self.selection.bare_name.is_some()) {
             return Verdict::Hidden;
         }
-        let before: Labels = if self.selection.wanted_labels.is_empty() {
-            Labels::new()
-        } else {
-            object.metadata.get("labels")
-        };
+        let before: Labels =
+            if self.selection.label_terms.is_empty() { Labels::new() } else { object.metadata.get("labels") };
         let ancestor = owner.as_ref().and_then(|owner| lineage.ancestor(&object.namespace, owner));
         let verdict = match (owner, ancestor) {
             _ if is_copy => {
@@ -110,10 +107,11 @@ impl Presenter<'_> {
         if self.selection.bare_name.is_none() {
             object.rename(self.member.qualify(&object.name));
         }
-        let has_label = |(key, value): &(String, String)| {
-            before.get(key) == Some(value) || object.metadata.get::<Labels>("labels").get(key) == Some(value)
-        };
-        if !self.selection.wanted_labels.iter().all(has_label)
+        if !self
+            .selection
+            .label_terms
+            .iter()
+            .all(|term| term.matches([&before, &object.metadata.get("labels")]))
             || self.selection.unwanted_names.contains(&object.name)
         {
             return Verdict::Hidden;
@@ -167,7 +165,11 @@ impl Presenter<'_> {
         let sets = self.federation.view.hub.cache_of(StatefulSet.resource())?.within(&object.namespace);
         let set = sets.into_iter().find(|(key, set)| {
             let prefixes = set.mounts.iter().flat_map(|mounts| &mounts.prefixes);
-            claims::is_made_from_template(&claim, prefixes) && self.member.copy(key).is_some()
+            self.member.copy(key).is_some_and(|copy| {
+                claims::is_made_from_template(&claim, prefixes)
+                    && (claims::is_made_since(&claim, copy.created)
+                        || claims::is_marked(&claim, &self.federation.name))
+            })
         });
         let Some((key, set)) = set else {
             return claims::is_marked(&claim, &self.federation.name).then_some(Verdict::Shown(None));

@@ -124,20 +124,20 @@ async fn act(
 ) -> Result {
     let (call, member) = (&collection.call, &located.member);
     let path = format!("{}/{}", located.path(collection.merged), target.subresource);
-    let admit =
-        || member.admit_write(Some(&located.copy.clone().unwrap_or_else(|| own_key(collection, &located))));
+    let key = located.copy.clone().unwrap_or_else(|| own_key(collection, &located));
+    let admit = || member.admit_write(call, action.verb(), &key);
     match action {
         Action::Get => Ok(show(collection, located)),
         Action::Logs => forward::to_member(call, member, &path, Vec::new()).await,
         Action::Stream => {
             // A stream may last for hours, and a pause does not wait for it.
-            drop(admit()?);
+            drop(admit().await?);
             forward::to_member(call, member, &path, Vec::new()).await
         }
         Action::Delete => {
             check_replaceable(collection, &located)?;
             let options = DeleteOptions::of_delete(body, &call.params)?.for_object(&located.object.uid);
-            let _permit = admit()?;
+            let _permit = admit().await?;
             let path = located.path(collection.merged);
             let answer =
                 write(collection, &located, Method::DELETE, &path, JSON, reply::encode(&options)).await?;
@@ -150,7 +150,7 @@ async fn act(
                 "metadata": {"name": located.name, "namespace": target.namespace},
                 "deleteOptions": DeleteOptions::of_eviction(body)?.for_object(&located.object.uid),
             });
-            let _permit = admit()?;
+            let _permit = admit().await?;
             let path =
                 with_query(&path, &Vec::from_iter(call.params.all("dryRun").map(|value| ("dryRun", value))));
             let mut response = reply::json(
@@ -162,7 +162,7 @@ async fn act(
             Ok(response)
         }
         Action::Debug => {
-            let _permit = admit()?;
+            let _permit = admit().await?;
             let answer = debug(collection, &located, &path, body).await?;
             Ok(show_written(collection, located, answer))
         }

@@ -204,18 +204,32 @@ impl Watch {
             Some((_, columns)) => {
                 line(change, &self.layout.get_or_insert_with(|| Layout::new(columns)).single(&object, member))
             }
-            None => line(change, &object),
+            None => {
+                // The items of a list have no type, and a client cannot decode an event without one.
+                let (kind, version) = self.object_type();
+                object.fields.set("kind", &kind);
+                object.fields.set("apiVersion", &version);
+                line(change, &object)
+            }
+        }
+    }
+
+    /// The kind and API version of the objects in events.
+    fn object_type(&self) -> (&'static str, String) {
+        let resource = self.collection.merged.resource();
+        match self.collection.format {
+            Format::Whole => (resource.kind, resource.api_version()),
+            Format::Metadata | Format::Table => ("PartialObjectMetadata", META_VERSION.to_owned()),
         }
     }
 
     fn bookmark(&mut self) -> Option<Vec<u8>> {
-        let resource = self.collection.merged.resource();
-        let (kind, version) = match self.collection.format {
-            _ if !self.collection.call.params.is_set("allowWatchBookmarks") => return None,
-            Format::Table => return None,
-            Format::Whole => (resource.kind, resource.api_version()),
-            Format::Metadata => ("PartialObjectMetadata", META_VERSION.to_owned()),
-        };
+        if !self.collection.call.params.is_set("allowWatchBookmarks")
+            || self.collection.format == Format::Table
+        {
+            return None;
+        }
+        let (kind, version) = self.object_type();
         let metadata = json!({"resourceVersion": self.ticket().whole()});
         Some(line(Change::Bookmark, &json!({"kind": kind, "apiVersion": version, "metadata": metadata})))
     }

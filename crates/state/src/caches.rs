@@ -103,7 +103,10 @@ impl Caches {
                 triggers.enqueue_everything();
             })),
             Box::pin(hub.definitions.run(client, |change| triggers.on_definition(change))),
-            Box::pin(hub.revisions.run(client, |change| triggers.on_revision(change))),
+            Box::pin(hub.releases.run(client, |change| {
+                triggers.on_release(change);
+                self.status_changed.notify_one();
+            })),
             Box::pin(hub.tombstones.run(client, |change| triggers.on_tombstone(change))),
             Box::pin(hub.sets.run(client, |change| triggers.on_set(change))),
             Box::pin(hub.clusters.run(client, |change| {
@@ -117,6 +120,12 @@ impl Caches {
                 on_membership();
             })),
         ];
+        for cache in &hub.revisions {
+            jobs.push(Box::pin(cache.run(client, |change| triggers.on_revision(change))));
+        }
+        for cache in &hub.stables {
+            jobs.push(Box::pin(cache.run(client, |change| triggers.on_stable(change))));
+        }
         for cache in &hub.policies {
             jobs.push(Box::pin(cache.run(client, |change| {
                 triggers.on_policy(change);

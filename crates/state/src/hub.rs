@@ -8,13 +8,17 @@ use std::sync::{
 use federate_api::{
     Cluster, ClusterSet, Key, Resource,
     keys::{HUB_ONLY, SYSTEM_NAMESPACE},
-    resources::{CLUSTER, CLUSTER_PLACEMENT, CLUSTER_SET, CRD, PLACEMENT, TOMBSTONE},
+    resources::{
+        CLUSTER, CLUSTER_PLACEMENT, CLUSTER_SET, CRD, PLACEMENT, RELEASE, STABLE_VERSION, TOMBSTONE,
+    },
 };
 use federate_client::{Error, Query};
 use federate_core::{
     kinds,
     kinds::{Discovered, Kind},
-    model::{CachedTombstone, HubObject, Revision, StoredRevision, TEMPLATE_HASH, time},
+    model::{
+        CachedRelease, CachedTombstone, HubObject, Revision, Stable, StoredRevision, TEMPLATE_HASH, time,
+    },
     policy::Policy,
     relations::{Keyed, Objects, Relation, Target},
 };
@@ -37,8 +41,12 @@ pub struct HubCaches {
     has_loaded: AtomicBool,
     /// The kind that each CRD defines.
     pub definitions: Cache<Defined>,
-    /// The ReplicaSets that store Deployments' revisions.
-    pub revisions: Cache<StoredRevision>,
+    /// The ReplicaSets, and then the ControllerRevisions, that store workloads' revisions.
+    pub revisions: [Cache<StoredRevision>; 2],
+    /// The Releases.
+    pub releases: Cache<CachedRelease>,
+    /// The StableVersions, and then the Secrets that hold those of Secrets.
+    pub stables: [Cache<Stable>; 2],
     /// The Tombstones, by their own keys. [`Self::tombstone`] finds the Tombstone of an object.
     pub tombstones: Cache<CachedTombstone>,
     /// Placements, then ClusterPlacements.
@@ -55,9 +63,13 @@ pub struct HubCaches {
 
 impl HubCaches {
     pub(crate) fn new() -> Arc<Self> {
-        let revisions = Query {
-            labels: Some(format!("{HUB_ONLY}=true,{TEMPLATE_HASH}")),
-            ..Query::all(kinds::ReplicaSet.resource())
+        let revisions = |resource| {
+            let labels = Some(format!("{HUB_ONLY}=true,{TEMPLATE_HASH}"));
+            Cache::new(Query { labels, ..Query::all(resource) }, StoredRevision::read)
+        };
+        let stable_secrets = Query {
+            labels: Some(format!("{}=true", federate_api::keys::STABLE_VERSION)),
+            ..Query::within(kinds::Secret.resource(), SYSTEM_NAMESPACE)
         };
         let orphan_guard = |resource| {
             let named = Query {
@@ -77,7 +89,10 @@ impl HubCaches {
             kind_caches: RwLock::default(),
             has_loaded: AtomicBool::new(false),
             definitions: Cache::new(Query::all(CRD), Defined::read),
-            revisions: Cache::new(revisions, StoredRevision::read),
+            revisions: [kinds::ReplicaSet.resource(), kinds::CONTROLLER_REVISION].map(revisions),
+            releases: Cache::new(Query::within(RELEASE, SYSTEM_NAMESPACE), CachedRelease::read),
+            stables: [Query::within(STABLE_VERSION, SYSTEM_NAMESPACE), stable_secrets]
+                .map(|query| Cache::new(query, Stable::read)),
             tombstones: Cache::new(Query::within(TOMBSTONE, SYSTEM_NAMESPACE), CachedTombstone::read),
             policies: [PLACEMENT, CLUSTER_PLACEMENT]
                 .map(|resource| Cache::new(Query::all(resource), Policy::read)),
@@ -145,7 +160,11 @@ impl HubCaches {
         let others = [
             check(&self.pause),
             check(&self.definitions),
-            check(&self.revisions),
+            check(&self.revisions[0]),
+            check(&self.revisions[1]),
+            check(&self.releases),
+            check(&self.stables[0]),
+            check(&self.stables[1]),
             check(&self.tombstones),
             check(&self.clusters),
             check(&self.sets),
@@ -202,11 +221,48 @@ impl HubCaches {
         self.cache_of(key.resource).is_none_or(is_absent) && self.tombstone(key).is_none()
     }
 
-    /// A Deployment's stored revisions.
-    pub fn revisions_of(&self, deployment: &Key) -> Vec<(Key, Arc<StoredRevision>)> {
-        let mut found = self.revisions.prefixed(&deployment.namespace, &Revision::prefix(&deployment.name));
-        found.retain(|(_, stored)| stored.of == *deployment);
+    /// The cache of a workload's revisions.
+    pub fn revisions_for(&self, workload: &Key) -> &Cache<StoredRevision> {
+        &self.revisions[usize::from(Revision::stored_in(workload) == kinds::CONTROLLER_REVISION)]
+    }
+
+    /// A workload's stored revisions.
+    pub fn revisions_of(&self, workload: &Key) -> Vec<(Key, Arc<StoredRevision>)> {
+        let mut found =
+            self.revisions_for(workload).prefixed(&workload.namespace, &Revision::prefix(&workload.name));
+        found.retain(|(_, stored)| stored.of == *workload);
         found
+    }
+
+    /// The cache that would hold an object's stable version.
+    pub fn stables_for(&self, of: &Key) -> &Cache<Stable> {
+        &self.stables[usize::from(of.resource == kinds::Secret.resource())]
+    }
+
+    /// An object's stable version, in whichever API version it was stored.
+    pub fn stable(&self, of: &Key) -> Option<Arc<Stable>> {
+        Some(self.stables_for(of)).filter(|cache| !cache.is_empty())?.last_known(&Stable::key(of))
+    }
+
+    /// The Release of one policy in one namespace.
+    pub fn release(&self, policy: &str, namespace: &str) -> Option<Arc<CachedRelease>> {
+        Some(&self.releases)
+            .filter(|cache| !cache.is_empty())?
+            .last_known(&CachedRelease::key(policy, namespace))
+    }
+
+    /// What a policy's status says of its releases.
+    pub fn releases_of(&self, policy: &Policy) -> Vec<federate_api::ReleaseStatus> {
+        let releases = match policy.key().map(|key| &*key.namespace) {
+            _ if policy.spec.rollout.is_none() => Vec::new(),
+            Some("") => self.releases.all().into_iter().map(|(_, release)| release).collect(),
+            namespace => Vec::from_iter(namespace.and_then(|namespace| self.release(&policy.id, namespace))),
+        };
+        releases
+            .iter()
+            .filter(|release| release.spec.policy == policy.id)
+            .map(|release| release.spec.report.clone())
+            .collect()
     }
 
     /// An object of a federated kind.

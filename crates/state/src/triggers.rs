@@ -18,9 +18,9 @@ use std::{
 use federate_api::{Cluster, ClusterSet, Key, Resource};
 use federate_core::{
     kinds::ENDPOINT_SLICE,
-    model::{CachedTombstone, HubObject, MemberObject, StoredRevision},
+    model::{CachedRelease, CachedTombstone, HubObject, MemberObject, Stable, StoredRevision},
     policy::{ClusterInfo, Policy},
-    relations,
+    relations::{self, Objects},
 };
 use federate_deliverer::Deliverer;
 use federate_informer::{Change, FleetEvent};
@@ -175,11 +175,50 @@ impl Triggers {
         }
     }
 
+    pub(crate) fn on_release(&self, change: Change<'_, CachedRelease>) {
+        match change {
+            Change::Object { old, new, .. } => {
+                old.or(new).into_iter().for_each(|own| self.enqueue_release(&own.spec.report.namespace))
+            }
+            Change::Synced => self.enqueue_everything(),
+            Change::Failed => {}
+        }
+    }
+
+    /// Enqueues the objects that the releases of a namespace may concern, deleted ones included.
+    pub fn enqueue_release(&self, namespace: &str) {
+        self.enqueue_after(
+            self.hub.within(namespace, |_| true).into_iter().map(|(key, _)| key),
+            Duration::ZERO,
+        );
+        self.enqueue_after(
+            self.hub.tombstones_in(namespace).iter().map(|stored| stored.of.clone()),
+            Duration::ZERO,
+        );
+        self.enqueue_after(
+            (!namespace.is_empty()).then(|| Resource::NAMESPACE.key("", namespace)),
+            Duration::ZERO,
+        );
+    }
+
+    pub(crate) fn on_stable(&self, change: Change<'_, Stable>) {
+        match change {
+            Change::Object { old, new, .. } => {
+                old.or(new).into_iter().for_each(|stable| self.enqueue(&stable.of))
+            }
+            Change::Synced => self.enqueue_everything(),
+            Change::Failed => {}
+        }
+    }
+
     pub(crate) fn on_policy(&self, change: Change<'_, Policy>) {
         match change {
             Change::Object { old: Some(old), new: Some(new), .. } if old.spec == new.spec => {}
             Change::Object { key, .. } => {
-                key.parent().map_or_else(|| self.enqueue_everything(), |namespace| self.enqueue(&namespace))
+                key.parent().map_or_else(|| self.enqueue_everything(), |namespace| self.enqueue(&namespace));
+                let staged =
+                    self.hub.tombstones_in(&key.namespace).into_iter().filter(|stored| stored.spec.staged);
+                self.enqueue_after(staged.map(|stored| stored.of.clone()), Duration::ZERO);
             }
             Change::Synced => self.enqueue_everything(),
             Change::Failed => {}
@@ -272,7 +311,13 @@ impl Triggers {
         for (_, tombstone) in self.hub.tombstones.all() {
             self.queue.deliver(tombstone.of.clone());
         }
-        for (_, stored) in self.hub.revisions.all().iter().filter(|(_, stored)| is_due(stored.of.resource)) {
+        for (_, stored) in self
+            .hub
+            .revisions
+            .iter()
+            .flat_map(|cache| cache.all())
+            .filter(|(_, stored)| is_due(stored.of.resource))
+        {
             self.queue.deliver(stored.of.clone());
         }
     }

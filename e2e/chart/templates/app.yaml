@@ -17,6 +17,15 @@ spec:
       containers:
       - name: app
         image: {{ .Values.image | quote }}
+        envFrom:
+        - configMapRef: {name: settings}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: settings
+data:
+  MODE: {{ .Values.mode | quote }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet

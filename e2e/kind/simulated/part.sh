@@ -57,7 +57,7 @@ test_simulated() {
   # The hub serves every test, and each command gives up on it after a few seconds.
   docker update --cpu-shares 8192 "$(node host)"
   export RUST_TEST_THREADS=4
-  export FEDERATE_E2E_HUB=$work/hub.kubeconfig
+  export FEDERATE_E2E_HUB=$work/direct.kubeconfig
   export FEDERATE_E2E_MEMBERS=$work/member-1.kubeconfig:$work/member-2.kubeconfig:$work/member-3.kubeconfig
   export FEDERATE_E2E_AUDIT_LOGS=$work/logs
   export FEDERATE_E2E_CONTROLLER_LOG=$work/logs/controller.log

@@ -9,7 +9,7 @@ use std::{
 use federate_api::{
     Cluster, ClusterSet, Key, Mode,
     keys::{APPROVED, CLUSTER_SET as SET_LABEL},
-    resources::{CLUSTER, CLUSTER_PLACEMENT, CLUSTER_SET, PLACEMENT, TOMBSTONE},
+    resources::{CLUSTER, CLUSTER_PLACEMENT, CLUSTER_SET, PLACEMENT, RELEASE, TOMBSTONE},
 };
 use federate_core::{
     kinds,
@@ -32,6 +32,9 @@ pub fn sanitize(inventory: &mut Inventory, now: Timestamp) -> usize {
     for item in &mut inventory.items {
         remove_at(&mut item.object, "/metadata/annotations", &[APPROVED]);
         sanitize_record(item);
+        if item.key.resource == RELEASE {
+            keep_new_copies(&mut item.object);
+        }
         if item.key.resource == TOMBSTONE {
             held += usize::from(hold_tombstone(&mut item.object, &uids));
         }
@@ -61,6 +64,12 @@ fn sanitize_record(item: &mut Item) {
     });
 }
 
+/// Keeps a rollback from removing the objects that a release brought, since the release may have completed.
+fn keep_new_copies(release: &mut Value) {
+    let changes = release.pointer_mut("/spec/changes").and_then(Value::as_object_mut);
+    changes.into_iter().flatten().for_each(|(_, change)| drop(remove(change, "newSince")));
+}
+
 /// Holds a Tombstone for approval, and returns whether it did. The Tombstone of a Helm hook that is in the backup is
 /// not held, since it does nothing until someone deletes the restored hook.
 fn hold_tombstone(tombstone: &mut Value, uids: &HashSet<String>) -> bool {
@@ -69,6 +78,7 @@ fn hold_tombstone(tombstone: &mut Value, uids: &HashSet<String>) -> bool {
         return false;
     }
     remove(spec, "awaitsUID");
+    remove(spec, "staged");
     let members = spec.get_mut("members").and_then(Value::as_array_mut);
     for owed in members.into_iter().flatten().filter_map(Value::as_object_mut) {
         owed.insert("restored".into(), true.into());

@@ -3,12 +3,12 @@
 use federate_api::{Key, Mode, Observed, Record};
 use federate_controllers::sync::{DryRunWriter, TakeoverPreview};
 use federate_core::{
-    model::HubObject,
+    model::{HubObject, MemberObject, linked},
     plan::{Action, MemberView, Problem, Snapshot, why_on_hub},
     policy::Decision,
 };
 
-use super::Inspector;
+use super::{Inspector, diff};
 
 /// What would happen to one object.
 #[derive(Debug, Default)]
@@ -19,6 +19,8 @@ pub struct Preview {
     pub placement: Option<String>,
     /// Each member's name, and what would happen there.
     pub effects: Vec<(String, Effect)>,
+    /// The lines of each diff, with the members to which it applies.
+    pub diffs: Vec<(Vec<String>, Vec<String>)>,
     /// Sentences that inform, such as why the object is not propagated.
     pub notes: Vec<String>,
     /// Sentences about what may be a mistake.
@@ -108,9 +110,46 @@ impl Inspector {
             if let Effect::Create { replicas } = effect {
                 effect = self.effect_if_taken(&snapshot, member, replicas).await.unwrap_or(effect);
             }
+            if let (Effect::Change { .. }, Some(Action::Apply { manifest, .. })) =
+                (&effect, plan.actions.get(index))
+                && let Some(old) = self.content_in(&member.name, &snapshot).await
+            {
+                let lines = diff::lines(&old, &manifest.content(), key.resource == linked::SECRET);
+                match preview.diffs.iter_mut().find(|(_, own)| *own == lines) {
+                    Some((members, _)) => members.push(member.name.to_string()),
+                    None => preview.diffs.push((vec![member.name.to_string()], lines)),
+                }
+            }
             preview.effects.push((member.name.to_string(), effect));
         }
+        preview.notes.extend(self.describe_policies(&snapshot));
         preview
+    }
+
+    /// The caches hold only a copy's digest, so the member is read.
+    async fn content_in(&self, member: &str, snapshot: &Snapshot) -> Option<serde_json::Value> {
+        let live =
+            self.view.fleet.member(member)?.client_for(&snapshot.key)?.get(&snapshot.key).await.ok()??;
+        MemberObject::content(snapshot.kind, live, &self.federation)
+    }
+
+    /// Sentences on the policies that select an object and do not place it, and on its waves.
+    fn describe_policies(&self, snapshot: &Snapshot) -> Vec<String> {
+        let Snapshot { key, rules, .. } = snapshot;
+        let Some(object) = snapshot.object.as_deref() else { return Vec::new() };
+        let winner = snapshot.decision.as_ref().and_then(Decision::policy);
+        let subject = self.view.subject(key, object, snapshot.namespace.as_deref());
+        let shadowed =
+            subject.into_iter().flat_map(|subject| rules.selecting(subject)).filter_map(|policy| {
+                let winner = winner.filter(|winner| winner.id != policy.id)?;
+                Some(format!("{} selects it too, and is shadowed by {}.", policy.id, winner.id))
+            });
+        let enforced = rules.enforcing(key, object).map(|policy| format!("{} is enforced on it.", policy.id));
+        let staging =
+            self.view.staging_of(key, &self.view.policy_snapshot()).filter(|staging| staging.is_changed());
+        let staged = staging
+            .map(|staging| format!("Members get this in a release, by the rollout of {}.", staging.policy));
+        shadowed.chain(enforced).chain(staged).collect()
     }
 
     fn describe_policy(&self, key: &Key) -> Option<String> {
@@ -120,6 +159,7 @@ impl Inspector {
             policy,
             &policy_snapshot.rules,
             &self.view.removal_guard(&policy_snapshot),
+            Vec::new(),
             self.view.clock.now(),
         )?;
         Some(format!(
@@ -172,6 +212,13 @@ fn effect(
                 skip("it has no part there")
             }
             _ if record.mode == Mode::None => skip("no policy selects it, and its default placement is none"),
+            _ if let Some(policy) = snapshot
+                .object
+                .as_deref()
+                .and_then(|object| snapshot.rules.forbidding(&snapshot.key, object, name)) =>
+            {
+                skip(&format!("not allowed by the enforced {}", policy.id))
+            }
             (Some(Decision::Keep { .. }), _) => skip("not in its last placement"),
             (_, Some(policy)) if snapshot.allows(name) => skip(&format!("not selected by {policy}")),
             _ => skip("outside its Namespace's placement"),

@@ -5,6 +5,7 @@
 
 mod approval;
 mod describe;
+mod diff;
 mod drain;
 mod dry_run;
 mod join_preview;

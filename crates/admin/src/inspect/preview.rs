@@ -124,6 +124,8 @@ impl Inspector {
         let mut snapshot =
             self.view.snapshot(key, self.view.hub.cache_of(key.resource)?.kind, |_, _| Activity::default());
         snapshot.tombstone = None;
+        // The preview is of the release's end.
+        snapshot.staging.iter_mut().for_each(|staging| staging.complete());
         snapshot.revisions.clear();
         // A hook's Tombstone would have to be stored first.
         snapshot.object = snapshot.object.map(|object| match object.is_hook {

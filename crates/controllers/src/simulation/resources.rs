@@ -40,6 +40,7 @@ pub const ADMISSION_BINDING: &Resource =
 pub const CLUSTER: &Resource = &Resource::new("federate.dev", "v1alpha1", "Cluster", "clusters");
 pub const CLUSTER_SET: &Resource = &Resource::new("federate.dev", "v1alpha1", "ClusterSet", "clustersets");
 pub const PLACEMENT: &Resource = &Resource::new("federate.dev", "v1alpha1", "Placement", "placements");
+pub const RELEASE: &Resource = &Resource::new("federate.dev", "v1alpha1", "Release", "releases");
 pub const TOMBSTONE: &Resource = &Resource::new("federate.dev", "v1alpha1", "Tombstone", "tombstones");
 pub const SERVICE_EXPORT: &Resource =
     &Resource::new(MULTICLUSTER, "v1beta1", "ServiceExport", "serviceexports");

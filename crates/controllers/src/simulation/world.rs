@@ -377,6 +377,8 @@ fn summarize(object: &Value) -> String {
         "/spec/members",
         "/status/conditions/0/reason",
         "/message",
+        "/spec/report/phase",
+        "/spec/report/message",
     ];
     let show = |part: &Value| part.as_str().map_or_else(|| part.to_string(), str::to_owned);
     Vec::from_iter(parts.iter().filter_map(|part| object.pointer(part)).map(show)).join(" ")

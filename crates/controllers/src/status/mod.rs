@@ -58,7 +58,13 @@ async fn pass(
         if let Some((stored, warning)) = policy.stored.as_ref().zip(warning) {
             writes.push(Box::pin(async move { recorder.report(&stored.key, &stored.uid, &warning).await }));
         }
-        let status = policy::status(policy, &policy_snapshot.rules, &removal_guard, view.clock.now());
+        let status = policy::status(
+            policy,
+            &policy_snapshot.rules,
+            &removal_guard,
+            hub.releases_of(policy),
+            view.clock.now(),
+        );
         let Some(stored) = policy.stored.as_ref().filter(|stored| stored.status != status) else { continue };
         let cache = hub.policies_like(&stored.key);
         writes.push(Box::pin(async move {

@@ -8,7 +8,7 @@ use federate_core::{
 };
 use federate_state::{events::REPEAT_AFTER, explain::explain};
 
-use super::{SyncController, errors::is_stale, kinds::deployment};
+use super::{SyncController, errors::is_stale, kinds::revisions};
 
 impl SyncController {
     /// Makes one attempt. An error means that the hub failed a write, and that the object must be reconciled again.
@@ -26,9 +26,7 @@ impl SyncController {
 
         let mut events = plan.events;
         let revision_result = match plan.revision {
-            Some(write) => {
-                Some(deployment::write_revision(&self.view, &self.triggers, snapshot, write).await)
-            }
+            Some(write) => Some(revisions::write_revision(&self.view, &self.triggers, snapshot, write).await),
             None => None,
         };
         // The status waits until the revisions are written, unless the hub refuses them.

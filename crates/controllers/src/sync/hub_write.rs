@@ -168,6 +168,7 @@ impl SyncController {
                 let mut patch =
                     json!({"metadata": {"resourceVersion": old.version.to_string()}, "spec": spec});
                 patch["spec"]["awaitsUID"] = spec.awaits_uid.into();
+                patch["spec"]["staged"] = spec.staged.then_some(true).into();
                 self.view.hub.tombstones.write(client, &key, Verb::Merge(&patch)).await?;
             }
             (None, Some(spec)) => {

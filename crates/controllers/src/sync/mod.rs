@@ -7,7 +7,7 @@
 //! 3. `execute` writes to the hub (`hub_write`) and hands each member's action to that member's queue (`member_queue`).
 //! 4. The queue has `writer` make the requests, and then enqueues the object again.
 //!
-//! Requests that only some kinds need are in `kinds`.
+//! Requests that only some kinds need are in `kinds`. `releases` stores how far each staged release has come.
 //!
 //! The work queue holds keys, never events, and no key is reconciled twice at once. A reconcile may wait for the hub but
 //! never for a member, so a slow member delays no other.
@@ -22,6 +22,7 @@ mod hub_write;
 mod kinds;
 mod member_queue;
 mod observe;
+mod releases;
 mod writer;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -106,10 +107,11 @@ impl SyncController {
             let Some(Err(error)) = workers.join_next().await else { return std::future::pending().await };
             std::panic::resume_unwind(error.try_into_panic().unwrap_or_else(|error| Box::new(error)))
         };
-        let jobs: [futures::future::BoxFuture<'_, Infallible>; 4] = [
+        let jobs: [futures::future::BoxFuture<'_, Infallible>; 5] = [
             Box::pin(propagate_panic),
             Box::pin(self.triggers.run()),
             Box::pin(self.sweep()),
+            Box::pin(self.run_releases()),
             Box::pin(self.cordons.run(&self.view, &self.triggers)),
         ];
         select_all(jobs).await.0

@@ -12,7 +12,7 @@ use federate_core::{
 
 use super::{
     SyncController,
-    kinds::{crd, deployment, helm_hook, namespace},
+    kinds::{crd, helm_hook, namespace, revisions},
 };
 
 impl SyncController {
@@ -32,7 +32,7 @@ impl SyncController {
             }
             snapshot.may_cascade = release.is_none() && namespace::allows_cascade(view, key).await?;
         }
-        deployment::read_previous_template(view, &mut snapshot).await?;
+        revisions::read_previous_template(view, &mut snapshot).await?;
         helm_hook::confirm_deletion(view, &mut snapshot).await?;
         Ok(snapshot)
     }

@@ -1,6 +1,7 @@
 //! Tells the claims that a member has made for our copy of a StatefulSet from the member's own.
 
 use federate_api::keys::CLAIMED_FOR;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::model::{items, text};
@@ -28,6 +29,13 @@ pub fn is_made_from_template<'a>(claim: &Value, prefixes: impl IntoIterator<Item
             && entry["fieldsV1"]["f:spec"]["f:accessModes"].is_object()
     };
     prefixes.into_iter().any(has_prefix) && items(&claim["metadata"]["managedFields"]).iter().any(is_creator)
+}
+
+/// Whether a claim is no older than a StatefulSet. An older one was made for another set, whose names may be the same.
+pub fn is_made_since(claim: &Value, set_created: Timestamp) -> bool {
+    text(&claim["metadata"]["creationTimestamp"])
+        .parse::<Timestamp>()
+        .is_ok_and(|created| created >= set_created)
 }
 
 #[cfg(test)]

@@ -3,7 +3,10 @@
 use federate_api::Resource;
 use serde_json::{Value, json};
 
-use super::{Capabilities, HubStatus, Kind, PodSpec, Properties, pod_template, status::Status};
+use super::{
+    Capabilities, HubStatus, Kind, PodSpec, Properties, pod_template, status::Status,
+    stored_revision::Templates,
+};
 use crate::{
     model::PodNature,
     model::{MemberObject, count},
@@ -37,6 +40,7 @@ impl Kind for DaemonSet {
     fn capabilities(&self) -> Capabilities<'_> {
         Capabilities {
             status: Some(self),
+            revisions: Some(&Templates),
             pod_spec: Some(&PodSpec::IN_TEMPLATE_UNCONFINED),
             ..Capabilities::NONE
         }
@@ -56,8 +60,10 @@ impl HubStatus for DaemonSet {
     }
 
     fn pods(&self, copy: &MemberObject) -> Option<(u32, u32)> {
-        let counts = &copy.summary()[1];
-        Some((count(&counts[AVAILABLE])?.min(count(&counts[UPDATED])?), count(&counts[DESIRED])?))
+        let summary = copy.summary();
+        let counts = &summary[1];
+        let updated = if summary[0] == true { count(&counts[UPDATED])? } else { 0 };
+        Some((count(&counts[AVAILABLE])?.min(updated), count(&counts[DESIRED])?))
     }
 
     fn aggregate(&self, progress: &Progress<'_>, old: &Value) -> Option<Value> {

@@ -4,7 +4,7 @@
 //! To add a kind, implement [`Kind`] and the [`Capabilities`] that the kind has, and list it in [`SPECIAL`]. If it also
 //! takes part in planning, implement `plan::steps::KindSteps` and list it in `WITH_STEPS`. Both lists are in `table.rs`.
 //!
-//! `ca_bundle`, `conditions`, `container`, `load_balancer`, `pod_template`, `status` and `workload` hold what several
+//! `ca_bundle`, `conditions`, `container`, `load_balancer`, `pod_template`, `revisions`, `status`, `stored_revision` and `workload` hold what several
 //! kinds share.
 
 mod autoscaler;
@@ -30,11 +30,13 @@ mod pod;
 mod pod_template;
 mod rbac;
 mod replica_set;
+mod revisions;
 mod secret;
 mod service;
 mod service_account;
 mod stateful_set;
 mod status;
+mod stored_revision;
 mod table;
 mod tombstone;
 mod volume;
@@ -58,6 +60,7 @@ pub use secret::{ACCOUNT_TOKEN, Secret};
 pub use service::{Service, no_local_endpoints_warning};
 pub use service_account::ServiceAccount;
 pub use stateful_set::StatefulSet;
+pub use stored_revision::CONTROLLER_REVISION;
 pub(crate) use table::steps;
 pub use table::{SPECIAL, special};
 pub use volume::Claim;

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Capabilities, HubStatus, Kind, Properties, pod_template,
+    stored_revision::Templates,
     workload::{self, Counts, has_seen},
 };
 use crate::plan::Progress;
@@ -24,7 +25,7 @@ impl Kind for StatefulSet {
     }
 
     fn capabilities(&self) -> Capabilities<'_> {
-        Capabilities { status: Some(self), ..Capabilities::WORKLOAD }
+        Capabilities { status: Some(self), revisions: Some(&Templates), ..Capabilities::WORKLOAD }
     }
 
     fn prepare(&self, object: &mut Value) {

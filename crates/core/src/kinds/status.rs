@@ -37,13 +37,25 @@ impl<'a> Status<'a> {
             _ => None,
         });
         let queued = Some(in_state(State::Queued)).filter(|names| !names.is_empty()).map(|names| {
-            let turn = match name_some(&Vec::from_iter(progress.record.updating.keys())) {
-                updating if updating.is_empty() => "the updated members are ready".to_owned(),
-                updating => format!("pods of it are ready in {updating}"),
+            let until = if progress.is_in_release {
+                "its release reaches them"
+            } else {
+                "the updated members are ready"
             };
-            ("Staged", format!("This revision is held back from {} until {turn}.", name_some(&names)))
+            ("Staged", format!("This revision is held back from {} until {until}.", name_some(&names)))
         });
-        match progress.unplaced.clone().map(|event| (event.reason, event.message)).or(problem).or(queued) {
+        // Helm 4 and Flux take this condition for a failure, in any kind.
+        if let Some(failure) = &progress.release_failure {
+            status.condition("Stalled", "True", failure.reason, &failure.message);
+        }
+        match progress
+            .release_failure
+            .clone()
+            .or_else(|| progress.unplaced.clone())
+            .map(|event| (event.reason, event.message))
+            .or(problem)
+            .or(queued)
+        {
             Some((reason, message)) => status.condition(PROPAGATED, "False", reason, message),
             None => status.condition(
                 PROPAGATED,
@@ -62,8 +74,10 @@ impl<'a> Status<'a> {
 
     /// Sets `observedGeneration` to the hub's generation if members have seen it, and otherwise keeps the old value.
     pub fn observe(&mut self, generation: i64, is_seen: bool) {
+        // kubectl and Helm look for a failure only in a generation that has been observed.
+        let has_failed = self.conditions.iter().any(|condition| condition["type"] == "Stalled");
         self.fields["observedGeneration"] =
-            if is_seen { generation.into() } else { self.old["observedGeneration"].clone() };
+            if is_seen || has_failed { generation.into() } else { self.old["observedGeneration"].clone() };
     }
 
     /// Whether any revision has been seen by every member.

@@ -3,7 +3,7 @@
 use super::{
     Autoscaler, Binding, Claim, ClusterRole, ConfigMap, Definition, Deployment, Endpoints, Ingress, Job,
     Kind, Namespace, Pod, ReplicaSet, Secret, Service, ServiceAccount, cron_job, daemon_set,
-    disruption_budget, extension, keda, replica_set, stateful_set, volume,
+    disruption_budget, extension, keda, replica_set, revisions, stateful_set, volume,
 };
 use crate::plan::steps::KindSteps;
 
@@ -45,6 +45,8 @@ pub fn special(group: &str, kind: &str) -> Option<&'static dyn Kind> {
 /// The kinds that take part in planning.
 const WITH_STEPS: &[(&dyn Kind, &dyn KindSteps)] = &[
     (&Deployment, &Deployment),
+    (&stateful_set::StatefulSet, &revisions::History),
+    (&daemon_set::DaemonSet, &revisions::History),
     (&Service, &Service),
     (&Namespace, &Namespace),
     (&Ingress, &Ingress),

@@ -19,7 +19,7 @@ pub struct Capabilities<'a> {
     pub workload: Option<&'static Workload>,
     /// The kind makes pods, or may. Pod Security and the placement of volumes then apply to its objects.
     pub pod_spec: Option<&'static PodSpec>,
-    /// The hub keeps the revisions of the kind's objects, and a policy can stage their rollouts.
+    /// The hub keeps the revisions of the kind's objects. Their pods are replaced when the template changes.
     pub revisions: Option<&'a dyn Revisions>,
     /// The kind's objects can run to completion.
     pub run_once: Option<&'a dyn RunsOnce>,
@@ -70,7 +70,7 @@ pub struct Workload {
 /// A kind whose revisions the hub keeps.
 pub trait Revisions {
     /// The revision that a hub object currently describes.
-    fn current_revision(&self, object: &Value) -> Revision;
+    fn current_revision(&self, key: &Key, object: &Value) -> Revision;
 }
 
 /// A kind whose objects can run to completion.

@@ -28,6 +28,7 @@ mod read;
 pub mod released;
 mod revision;
 pub(crate) mod scale;
+mod stable;
 
 pub use budget::{Amount, DisruptionLimit, DisruptionSpec};
 pub use cached_tombstone::CachedTombstone;
@@ -44,3 +45,4 @@ pub use mounts::Mounts;
 pub use object::{HubObject, NamespaceSettings, RequiredBackend, WorkloadSpec};
 pub use propagation::{KUBE_SYSTEM, is_bootstrap, is_reserved};
 pub use revision::{NUMBER as REVISION_NUMBER, Revision, StoredRevision, TEMPLATE_HASH};
+pub use stable::{CachedRelease, Stable, StoredAs};

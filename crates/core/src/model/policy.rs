@@ -1,6 +1,10 @@
 //! A placement policy: a Placement, a ClusterPlacement, or an object's own Federation v1 annotations.
 
-use federate_api::{Key, Placement, PlacementSpec, PlacementStatus, resource_version};
+use federate_api::{
+    Key, Placement, PlacementSpec, PlacementStatus,
+    keys::{ABORT, PROMOTE},
+    resource_version,
+};
 use federate_planner::Preference;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -34,6 +38,10 @@ pub struct Stored {
     pub created: Timestamp,
     /// The status that the policy currently has.
     pub status: Option<PlacementStatus>,
+    /// The entries of the annotation [`PROMOTE`].
+    pub promoted: Vec<String>,
+    /// The entries of the annotation [`ABORT`].
+    pub aborted: Vec<String>,
 }
 
 impl Policy {
@@ -43,7 +51,12 @@ impl Policy {
         let Placement { metadata, spec, status } = serde_json::from_value(object).ok()?;
         let (generation, created) = (metadata.generation?, metadata.creation_timestamp?.0);
         let uid = metadata.uid.unwrap_or_default();
-        let stored = Stored { key: key.clone(), uid, version, generation, created, status };
+        let [promoted, aborted] = [PROMOTE, ABORT].map(|key| {
+            let list = metadata.annotations.as_ref().and_then(|annotations| annotations.get(key));
+            list.iter().flat_map(|list| list.split(',')).map(|entry| entry.trim().to_owned()).collect()
+        });
+        let stored =
+            Stored { key: key.clone(), uid, version, generation, created, status, promoted, aborted };
         Some(Self { id: format!("{}/{}", key.resource.kind, key.name), spec, stored: Some(stored) })
     }
 
@@ -87,10 +100,16 @@ impl Policy {
         self.spec.clusters.as_ref().is_none_or(|clusters| clusters.matches(member, labels))
     }
 
-    /// Every member name in the policy: in `clusters.names`, in overrides and in preferences.
+    /// Every member name in the policy: in `clusters.names`, in overrides, in waves and in preferences.
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
         let overrides = self.spec.overrides.iter().filter_map(|rule| rule.clusters.as_ref());
-        let selectors = self.spec.clusters.iter().chain(overrides);
+        let waves = self
+            .spec
+            .rollout
+            .iter()
+            .flat_map(|rollout| &rollout.waves)
+            .filter_map(|wave| wave.clusters.as_ref());
+        let selectors = self.spec.clusters.iter().chain(overrides).chain(waves);
         let preferences = self.spec.replicas.iter().flat_map(|replicas| &replicas.preferences);
         let preferred = preferences.flat_map(|all| all.keys()).filter(|name| *name != "*");
         selectors.flat_map(|selector| selector.names.iter().flatten()).chain(preferred)

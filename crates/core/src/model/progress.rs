@@ -56,6 +56,10 @@ pub struct Progress<'a> {
     pub available_in_leaving: u32,
     /// Why the object, or some of its replicas, is not where it was asked to be.
     pub unplaced: Option<Event>,
+    /// Why the release of this version has halted or was rolled back.
+    pub release_failure: Option<Event>,
+    /// The object is part of a release that some members wait for.
+    pub is_in_release: bool,
     /// The time to put in new conditions.
     pub now: Timestamp,
 }

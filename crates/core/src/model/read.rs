@@ -12,7 +12,7 @@ use federate_api::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    Digest, Exposure, ExposureSpec, HubObject, Manifest, MemberObject, Mounts, NamespaceSettings,
+    Digest, Exposure, ExposureSpec, HubObject, Manifest, MemberObject, Mounts, NamespaceSettings, Stable,
     WorkloadSpec,
     capability::Capabilities,
     deletion::DeletionMarks,
@@ -106,7 +106,7 @@ impl HubObject {
             revision: capabilities
                 .revisions
                 .filter(|_| propagated)
-                .map(|kind| kind.current_revision(&object).into()),
+                .map(|kind| kind.current_revision(key, &object).into()),
         });
         let mounts = match capabilities.pod_spec {
             Some(pod_spec) => Mounts::of_pods(pod_spec, key, &object),
@@ -162,6 +162,15 @@ impl HubObject {
     }
 }
 
+impl Stable {
+    /// The object as the hub had it, as far as policies can tell.
+    pub fn as_hub_object(&self, kind: &dyn Kind) -> Option<HubObject> {
+        let mut object = self.of.object(self.content());
+        (object["metadata"]["uid"], object["metadata"]["resourceVersion"]) = ("".into(), "0".into());
+        HubObject::read(kind, &self.of, object, "")
+    }
+}
+
 impl Manifest {
     /// Reduces a hub object to what members get.
     pub fn from_hub(kind: &dyn Kind, mut object: Value, federation: &str) -> Self {
@@ -195,7 +204,18 @@ impl Manifest {
 
 impl MemberObject {
     /// Summarises a member's object; `None` if it is not ours.
-    pub fn read(kind: &dyn Kind, mut object: Value, federation: &str) -> Option<Self> {
+    pub fn read(kind: &dyn Kind, object: Value, federation: &str) -> Option<Self> {
+        let (mut copy, content) = Self::with_content(kind, object, federation)?;
+        (copy.digest, copy.template) = Digest::with_template(content);
+        Some(copy)
+    }
+
+    /// The fields of a copy that we own, in the form of a [`Manifest`]'s content; `None` if it is not ours.
+    pub fn content(kind: &dyn Kind, object: Value, federation: &str) -> Option<Value> {
+        Some(Self::with_content(kind, object, federation)?.1)
+    }
+
+    fn with_content(kind: &dyn Kind, mut object: Value, federation: &str) -> Option<(Self, Value)> {
         let entry = our_entry(&object, MANAGED_BY, federation)?;
         let mut managers = object["metadata"]["managedFields"].take();
         let Capabilities { scale, workload, run_once, status, exposure, .. } = kind.capabilities();
@@ -215,7 +235,7 @@ impl MemberObject {
             ours
         };
         let metadata = &object["metadata"];
-        let mut copy = Self {
+        let copy = Self {
             uid: metadata["uid"].as_str()?.into(),
             created: time(&metadata["creationTimestamp"])?,
             terminating: metadata["deletionTimestamp"].is_string(),
@@ -227,8 +247,7 @@ impl MemberObject {
             summary: status.and_then(|status| Some(status.summarize(&object)?.to_string().into())),
             ..Self::blank(resource_version(&object)?)
         };
-        (copy.digest, copy.template) = Digest::with_template(kind.own_fields(object, &by_managed_fields));
-        Some(copy)
+        Some((copy, kind.own_fields(object, &by_managed_fields)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use federate_api::{Names, Observed, Record, Removal};
 
 use super::{
-    Action, HubWrite, MemberStatus, MemberView, Plan, Problem, State,
+    Action, HubWrite, MemberStatus, MemberView, Plan, Problem, State, Wanted,
     deletion::remove,
     member_manifest::MemberManifest,
     rollout::{self, Rollout},
@@ -61,18 +61,27 @@ pub fn sync_members<'a>(
     let wanted = |member: &MemberView| {
         record.includes(&member.name).then(|| {
             let patch = steps.member_patch(snapshot, object, record, &member.name);
-            MemberManifest::new(snapshot, object, manifest, record, member, patch)
+            let stable =
+                if let Wanted::Stable(stable) = snapshot.wanted_in(member) { Some(stable) } else { None };
+            MemberManifest::new(snapshot, object, (manifest, stable), record, member, patch)
         })
     };
     let mut manifests: Vec<_> = snapshot.members.iter().map(wanted).collect();
-    let Rollout { queued, next } = rollout::plan(snapshot, record, &mut manifests);
+    let Rollout { mut queued, next } = rollout::plan(snapshot, record, &mut manifests);
 
     let (mut statuses, mut inherited) = (Vec::new(), record.inherited.clone());
     let mut available_in_leaving = 0u32;
     for (member, wanted) in snapshot.members.iter().zip(&manifests) {
         let action = if let Some(wanted) = wanted {
-            let (mut action, mut member_status) =
+            let (mut action, mut member_status, is_settled) =
                 placed.sync_member(member, wanted, queued.contains(&*member.name));
+            if snapshot.staging.is_some() {
+                plan.settled.extend(is_settled.then(|| member.name.to_string()));
+                let waits = !matches!(snapshot.wanted_in(member), Wanted::Current)
+                    && member_status.state != State::InSync;
+                queued
+                    .extend((waits || member_status.state == State::Queued).then(|| member.name.to_string()));
+            }
             if let Recipients::Only { member: only, why } = *recipients
                 && member.ready
                 && only != Some(&member.name)

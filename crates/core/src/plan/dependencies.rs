@@ -23,6 +23,10 @@ impl Dependencies {
             }
             return;
         }
+        if plan.queued.contains(member) && !matches!(plan.actions.get(index), Some(Action::Apply { .. })) {
+            self.awaits_release |= is_named && view.copy == Observed::Absent;
+            return;
+        }
         let record = match &plan.first {
             Some(HubWrite::StoreRecord { record, .. }) => Some(&**record),
             _ => dependency.object.as_ref().and_then(|object| object.record()),
@@ -38,11 +42,12 @@ impl Dependencies {
     }
 
     /// The action and state of a workload's copy, given those that it would have without dependencies. `scale` changes
-    /// only the copy's replicas, which never waits.
+    /// only the copy's replicas, which never waits. `is_current` is false for a stable version.
     pub(super) fn gate(
         &self,
         member: &MemberView,
         (action, state): (Action, State),
+        is_current: bool,
         scale: impl FnOnce() -> Action,
     ) -> (Action, State) {
         let is_new = member.copy == Observed::Absent;
@@ -52,6 +57,7 @@ impl Dependencies {
         match (&self.problem, state) {
             (_, state @ (State::Offline | State::Blocked(_))) => (action, state),
             _ if is_edit && self.must_wait => (scale(), State::Pending),
+            _ if is_edit && is_current && self.awaits_release => (scale(), State::Queued),
             // Nothing is reported before every outcome is known, or a restart would change the status and change it back.
             (_, State::InSync | State::Pending) if self.is_pending => {
                 (if is_held { Action::NoOp } else { action }, State::Pending)

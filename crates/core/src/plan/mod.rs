@@ -12,6 +12,7 @@ mod action;
 mod annotation;
 mod application;
 mod backends;
+mod copy_step;
 pub(crate) mod deletion;
 mod deliver;
 mod dependencies;
@@ -21,6 +22,7 @@ mod place;
 mod rollout;
 pub(crate) mod schedule;
 mod snapshot;
+mod staging;
 pub(crate) mod steps;
 mod summary;
 mod sync_member;
@@ -36,6 +38,7 @@ pub use rollout::revision_to_read;
 pub use snapshot::{
     Activity, Attempt, Cordons, Dependencies, Gate, Inspection, MemberView, Outcome, Scaler, Snapshot,
 };
+pub use staging::{Staging, Undo, Wanted};
 use steps::{KindSteps, Recipients};
 pub use summary::{NOT_PLACED, warning_for_author, why_on_hub};
 use sync_member::PlacedObject;
@@ -85,6 +88,7 @@ fn next_step(snapshot: &Snapshot, steps: &dyn KindSteps) -> Plan {
         (_, Some(stored)) if stored.spec.awaits_uid.is_some() => {
             helm_hook::activate_tombstone(snapshot, &stored.spec)
         }
+        (_, Some(stored)) if stored.spec.staged => deletion::staged::plan(snapshot, &stored.spec),
         (_, Some(stored)) => tombstone::plan(snapshot, &stored.spec),
         (_, None) => Plan { revision: steps.after_deletion(snapshot), ..Plan::default() },
     }
@@ -93,7 +97,8 @@ fn next_step(snapshot: &Snapshot, steps: &dyn KindSteps) -> Plan {
 /// What members would be sent under the stored record, even if that record is about to change.
 pub(crate) fn as_recorded(snapshot: &Snapshot, steps: &dyn KindSteps) -> Plan {
     let Some(object) = snapshot.object.as_deref().filter(|object| object.deleted_at.is_none()) else {
-        return Plan::default();
+        let staged = snapshot.tombstone.as_ref().filter(|stored| stored.spec.staged);
+        return staged.map_or_else(Plan::default, |stored| deletion::staged::plan(snapshot, &stored.spec));
     };
     let (Some(manifest), Some(record)) = (&object.manifest, object.record()) else { return Plan::default() };
     let mut plan = Plan::default();

@@ -25,6 +25,8 @@ pub struct Plan {
     pub blocked: Vec<(Arc<str>, Problem)>,
     /// Members that wait for their turn in a staged rollout.
     pub queued: Names,
+    /// For an object whose policy has a rollout: the members that have the version that they should have now.
+    pub settled: Names,
     /// Every member that is online has the current revision.
     pub is_delivered: bool,
     /// When to plan again even if nothing changes.

@@ -134,7 +134,6 @@ fn base_record(snapshot: &Snapshot, object: &HubObject, decision: &Decision) -> 
     let (old, policy) = (object.record(), snapshot.policy());
     let is_manual_by_default = object.defaults_to_manual_failover();
     let manual = policy.and_then(|policy| policy.spec.failover).map(|failover| failover == Failover::Manual);
-    let max_clusters = policy.map(|policy| policy.spec.rollout.map(|rollout| rollout.max_clusters));
     let mut record = match decision {
         Decision::Follow { mode, members, basis, .. } => Record {
             mode: *mode,
@@ -143,15 +142,12 @@ fn base_record(snapshot: &Snapshot, object: &HubObject, decision: &Decision) -> 
             members: members.clone(),
             manual: manual.unwrap_or(is_manual_by_default),
             weighted: policy.is_some_and(|policy| policy.has_preferences()),
-            max_clusters: max_clusters.flatten(),
-            updating: old.map(|old| old.updating.clone()).unwrap_or_default(),
             ..Record::default()
         },
         Decision::Keep { is_lost, held, .. } => {
             let last_placement = last_placement(snapshot, old, *is_lost);
             Record {
                 manual: manual.unwrap_or(last_placement.manual || is_manual_by_default),
-                max_clusters: max_clusters.unwrap_or(last_placement.max_clusters),
                 held: held.clone(),
                 // Only the placement is kept. The other fields are computed again for the kinds that use them, so that
                 // a forged value has no effect on other kinds.
@@ -163,7 +159,6 @@ fn base_record(snapshot: &Snapshot, object: &HubObject, decision: &Decision) -> 
                 weighted: last_placement.weighted,
                 follows: last_placement.follows,
                 lost_at: last_placement.lost_at,
-                updating: last_placement.updating,
                 leaving: last_placement.leaving,
                 inherited: last_placement.inherited,
                 ..Record::default()
@@ -174,7 +169,10 @@ fn base_record(snapshot: &Snapshot, object: &HubObject, decision: &Decision) -> 
         record.mode = Mode::Duplicated;
     }
     record.manual &= record.mode == Mode::Divided && object.total().is_some();
-    record.max_clusters = record.max_clusters.filter(|_| snapshot.kind.capabilities().revisions.is_some());
+    record.restarted_for = match snapshot.staging.as_ref().and_then(|staging| staging.stable.as_ref()) {
+        Some(stable) => stable.spec.restart.clone(),
+        None => old.filter(|_| object.revision().is_some()).and_then(|old| old.restarted_for.clone()),
+    };
     if let Some(old) = old.filter(|_| snapshot.kind.capabilities().revisions.is_some()) {
         rollout::carry_over(old, &mut record);
     }

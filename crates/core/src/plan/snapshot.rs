@@ -6,7 +6,7 @@ use federate_api::{Counts, Key, Observed};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Action, Problem};
+use super::{Action, Problem, Staging, Wanted};
 use crate::{
     Settings,
     application::Assignment,
@@ -53,12 +53,14 @@ pub struct Snapshot {
     pub bound_in: BTreeMap<Key, String>,
     /// A workload's copy in each former member, as it was when that member left. A restart forgets them.
     pub departed_copies: BTreeMap<String, Arc<MemberObject>>,
-    /// The stored revisions of a Deployment.
+    /// The stored revisions of a workload.
     pub revisions: Vec<(Key, Arc<StoredRevision>)>,
     /// The pod template of the revision that [`revision_to_read`](super::revision_to_read) names. It takes a live read.
     pub previous_template: Option<Value>,
     /// For a PodDisruptionBudget: the replicas of the selected workloads' copies, in each member that shows them all.
     pub selected_replicas: Counts,
+    /// For an object whose policy has a rollout.
+    pub staging: Option<Box<Staging>>,
     /// The Tombstone for the object's key.
     pub tombstone: Option<Arc<CachedTombstone>>,
     /// For a deleted object: a live read showed that the object is not being orphaned with its Namespace or CRD.
@@ -94,10 +96,22 @@ impl Snapshot {
         self.kind.properties().is_adoptable && !object.runs_once()
     }
 
-    /// Whether the Namespace's placement allows the object in this member. The object's own record is no proof, since a
-    /// tenant can edit it.
+    /// Whether the Namespace's placement and every enforced policy allow the object in this member. The object's own
+    /// record is no proof, since a tenant can edit it.
     pub fn allows(&self, member: &str) -> bool {
         bound(&self.key, self.namespace.as_deref()).is_none_or(|bound| bound.includes(member))
+            && self.forbidding(member).is_none()
+    }
+
+    /// See [`Rules::forbidding`].
+    pub fn forbidding(&self, member: &str) -> Option<&Policy> {
+        Some(self.rules.forbidding(&self.key, self.object.as_ref()?, member)?)
+    }
+
+    /// Which version a member should have.
+    pub fn wanted_in(&self, member: &MemberView) -> Wanted<'_> {
+        let copy = member.last_known.as_deref();
+        self.staging.as_ref().map_or(Wanted::Current, |staging| staging.wanted(&self.key, &member.name, copy))
     }
 }
 
@@ -145,6 +159,8 @@ pub struct Dependencies {
     pub problem: Option<Problem>,
     /// The pods name that dependency, so they would start without it or with the member's own object of that name.
     pub is_named: bool,
+    /// The pods name a new object that a release has yet to bring to the member.
+    pub awaits_release: bool,
 }
 
 /// What a member queue has done for one object.

@@ -65,13 +65,26 @@ pub fn why_on_hub(snapshot: &Snapshot) -> Option<String> {
     why_kept(snapshot, object).or_else(|| is_unplaced.then(|| not_placed_event(snapshot).message))
 }
 
+/// Whether an object that is only propagated along with a workload may be needed by one later in the same file.
+fn may_be_needed(snapshot: &Snapshot, object: &HubObject) -> bool {
+    use crate::model::linked::{ACCOUNT, CLAIM, CLUSTER_ROLE, CONFIG_MAP, ROLE, SECRET, SERVICE};
+    let can_be_used =
+        [ACCOUNT, CLAIM, CLUSTER_ROLE, CONFIG_MAP, ROLE, SECRET, SERVICE].contains(&snapshot.key.resource);
+    let is_linked = object.links.as_ref().is_some_and(|links| {
+        !links.accounts.is_empty() || !links.backends.is_empty() || links.selector.is_some()
+    });
+    (snapshot.needs_naming || *snapshot.key.namespace == *KUBE_SYSTEM) && (can_be_used || is_linked)
+}
+
 /// What the author of an object that has just been written should know at once: that it stays on the hub, or is held.
 pub fn warning_for_author(snapshot: &Snapshot) -> Option<String> {
     let object = snapshot.object.as_deref()?;
     why_kept(snapshot, object).or_else(|| match snapshot.decision.as_ref()? {
         Decision::Keep { why, .. } => Some(why.message.clone()),
         // A Namespace goes wherever its contents do.
-        Decision::Follow { mode: Mode::None, members: None, .. } if !snapshot.key.is_namespace() => {
+        Decision::Follow { mode: Mode::None, members: None, .. }
+            if !snapshot.key.is_namespace() && !may_be_needed(snapshot, object) =>
+        {
             Some(not_placed_event(snapshot).message)
         }
         Decision::Follow { .. } => None,
@@ -94,8 +107,20 @@ pub fn add_to<'a>(
     let is_news =
         |event: &Event| [UNPLACED, SCATTERED].contains(&event.reason) && !plan.events.contains(event);
     plan.events.extend(unplaced.clone().filter(is_news));
-    let progress =
-        Progress { object, record, total, statuses, available_in_leaving, unplaced, now: snapshot.now };
+    let release_failure = snapshot.staging.as_ref().and_then(|staging| staging.failure(&snapshot.key));
+    plan.events.extend(release_failure.clone());
+    let is_in_release = snapshot.staging.as_ref().is_some_and(|staging| staging.is_changed());
+    let progress = Progress {
+        object,
+        record,
+        total,
+        statuses,
+        available_in_leaving,
+        unplaced,
+        release_failure,
+        is_in_release,
+        now: snapshot.now,
+    };
     plan.is_delivered = progress.online().next().is_some()
         && progress.online().all(|member_status| member_status.state == State::InSync);
     report(snapshot, steps, &progress, &mut plan);

@@ -5,7 +5,8 @@ use std::time::Duration;
 use federate_api::{Mode, Observed, Record, Removal};
 
 use super::{
-    Action, Gate, MemberStatus, MemberView, Outcome, Plan, Problem, Snapshot, State, application,
+    Action, MemberStatus, MemberView, Outcome, Plan, Problem, Snapshot, State, Wanted, application,
+    copy_step::step,
     deletion::remove,
     member_manifest::{self, MemberManifest},
     schedule::{
@@ -31,14 +32,14 @@ pub struct PlacedObject<'a> {
 }
 
 impl<'a> PlacedObject<'a> {
-    /// The next step in a member that should have a copy. `is_queued` means that a staged rollout has yet to reach the
-    /// member.
+    /// The next step in a member that should have a copy. `is_queued` means that the member waits for its turn. Also
+    /// returns whether the member has the version that it should have now, which in a release may be the stable one.
     pub fn sync_member(
         self,
         member: &'a MemberView,
         wanted: &Result<MemberManifest, Problem>,
         is_queued: bool,
-    ) -> (Action, MemberStatus<'a>) {
+    ) -> (Action, MemberStatus<'a>, bool) {
         let Self { object, record, .. } = self;
         let (name, copy) = (&*member.name, member.copy.present().map(|copy| &**copy));
         let mut surplus = record.surplus_in(name);
@@ -48,8 +49,22 @@ impl<'a> PlacedObject<'a> {
         };
         let owner = autoscale::replica_owner(record, member, replicas);
         let scale = |replicas| self.scale_only(member, replicas, self.snapshot.allows(name));
+        let version = self.snapshot.wanted_in(member);
         let (action, state) = match (wanted, self.instead_of_apply(member)) {
             _ if !member.ready => (Action::NoOp, State::Offline),
+            _ if matches!(version, Wanted::Absent) => (
+                remove::step(member, Removal::Delete, &mut Vec::new()).unwrap_or(Action::NoOp),
+                State::Queued,
+            ),
+            _ if matches!(version, Wanted::Unchanged) => match wanted {
+                Ok(wanted)
+                    if member.copy == Observed::Unsynced || step(member, wanted, None).1 == State::InSync =>
+                {
+                    (scale(replicas), step(member, wanted, None).1)
+                }
+                Ok(_) => (scale(replicas), State::Queued),
+                Err(_) => (scale(replicas.filter(|_| record.mode == Mode::Divided)), State::Queued),
+            },
             (_, Some(replacement)) => replacement,
             (Ok(_), _) if is_queued => (scale(replicas), State::Queued),
             (Ok(wanted), _) => match &owner {
@@ -71,7 +86,16 @@ impl<'a> PlacedObject<'a> {
                 (scale(replicas.filter(|_| record.mode == Mode::Divided)), State::Blocked(problem.clone()))
             }
         };
-        let (action, state) = member.dependencies.gate(member, (action, state), || scale(replicas));
+        let is_current = matches!(version, Wanted::Current);
+        let (action, mut state) =
+            member.dependencies.gate(member, (action, state), is_current, || scale(replicas));
+        let is_settled =
+            state == State::InSync || (state == State::Queued && matches!(version, Wanted::Unchanged));
+        let is_released =
+            || self.snapshot.staging.as_ref().is_some_and(|own| own.change(&self.snapshot.key).is_some());
+        if state == State::InSync && !is_current && (matches!(version, Wanted::Stable(_)) || is_released()) {
+            state = State::Queued;
+        }
         // Pods that lack a dependency or the rest of their application do not count as ready, whatever they report.
         let can_work = member.dependencies.problem.is_none()
             && !application::is_cut_off(self.snapshot, object, &member.name);
@@ -95,13 +119,20 @@ impl<'a> PlacedObject<'a> {
         }
         let share = replicas.unwrap_or(0).saturating_sub(surplus);
         let (last_known, is_unsynced) = (member.last_known.as_deref(), member.copy == Observed::Unsynced);
-        (action, MemberStatus { member: name, share, surplus, state, copy, last_known, is_unsynced })
+        (
+            action,
+            MemberStatus { member: name, share, surplus, state, copy, last_known, is_unsynced },
+            is_settled,
+        )
     }
 
     /// The action and state that replace an apply, if an apply could run something a second time.
     fn instead_of_apply(self, member: &MemberView) -> Option<(Action, State)> {
         let Self { snapshot, steps, object, record, .. } = self;
         if !steps.reuses_earlier_copy(object) && record.inherited.contains(&*member.name) {
+            if !matches!(snapshot.wanted_in(member), Wanted::Current) {
+                return Some((Action::NoOp, State::Queued));
+            }
             let action = remove::step(member, Removal::Delete, &mut Vec::new()).unwrap_or(Action::NoOp);
             return Some((action, State::Blocked(Problem::waiting("is still deleting an earlier copy"))));
         }
@@ -115,7 +146,10 @@ impl<'a> PlacedObject<'a> {
                 let inspect = capacity::inspection(self.snapshot, self.record, member, &wanted.manifest);
                 (inspect.unwrap_or(hold), State::InSync)
             }
-            (apply, state) if self.record.inherited.contains(&*member.name) => {
+            (apply, state)
+                if self.record.inherited.contains(&*member.name)
+                    && matches!(self.snapshot.wanted_in(member), Wanted::Current) =>
+            {
                 (delete_predecessor(member, &state).unwrap_or(apply), state)
             }
             (apply, state) => {
@@ -186,34 +220,4 @@ fn delete_predecessor(member: &MemberView, state: &State) -> Option<Action> {
         .filter(|action| matches!(action, Action::Remove { .. }))?;
     let is_invalid = matches!(state, State::Blocked(problem) if problem.is_invalid);
     (is_invalid || member.outcome_of(&delete).is_some()).then_some(delete)
-}
-
-/// The apply that would bring a member's copy in sync, or no action if the copy is in sync or must wait.
-fn step(member: &MemberView, wanted: &MemberManifest, replicas: Option<u32>) -> (Action, State) {
-    let hold = |state| (Action::NoOp, state);
-    let apply = wanted.apply(member, replicas);
-    let outcome = member.outcome_of(&apply);
-    match (&member.copy, &member.namespace) {
-        (Observed::Unsynced, _) => {
-            return hold(member.problem.clone().map_or(State::Pending, State::Blocked));
-        }
-        (Observed::Absent, Gate::Open) => {}
-        (Observed::Absent, Gate::Pending) => return hold(State::Pending),
-        (Observed::Absent, Gate::Blocked(problem)) => return hold(State::Blocked(problem.clone())),
-        (Observed::Present(copy), _) if copy.terminating => {
-            return hold(State::Blocked(Problem::waiting("is still deleting an earlier copy")));
-        }
-        (Observed::Present(copy), _) => {
-            let is_as_altered = matches!(outcome, Some(Outcome::Altered { digest, replicas: admitted })
-                if copy.equals(*digest, replicas.and(*admitted)));
-            if copy.equals(wanted.manifest.digest, replicas) || is_as_altered {
-                return hold(State::InSync);
-            }
-        }
-    }
-    let state = match outcome {
-        Some(Outcome::Failed(problem)) => State::Blocked(problem.clone()),
-        _ => State::Pending,
-    };
-    (apply, state)
 }

@@ -6,6 +6,7 @@
 mod approval;
 mod cluster_info;
 mod dependency;
+mod enforced;
 mod limits;
 mod names;
 pub mod observed;

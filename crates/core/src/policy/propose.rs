@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{
     ANNOTATIONS, Basis, ClusterInfo, Policy, Rules, Subject, Target, approval::ApprovalReason, bound,
-    dependency, limits, overrides, rules::is_limit,
+    dependency, enforced, limits, overrides, rules::is_limit,
 };
 use crate::{
     Settings,
@@ -111,9 +111,12 @@ pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Ti
         }
     });
 
-    let selector = policy.as_ref().and_then(|policy| policy.spec.clusters.as_ref());
+    let target = target.and_then(|target| enforced::narrow(subject, target, rules));
+
     let has_lapsed = |name: &str, cluster_info: &ClusterInfo| {
-        selector.is_some_and(|to| cluster_info.has_lapsed_from(to, name))
+        let mut selectors =
+            policy.iter().chain(rules.enforcing(key, object)).filter_map(|own| own.spec.clusters.as_ref());
+        selectors.any(|to| cluster_info.has_lapsed_from(to, name))
     };
     let (removed, observed) = removals(subject, target.as_ref().ok(), rules, has_lapsed);
     let is_lost =
@@ -121,7 +124,14 @@ pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Ti
     if target.is_ok() && is_approved(object, &removed) {
         return Proposal { policy, target, removed: Names::new(), hold: None, is_lost: false };
     }
-    let hold = ApprovalReason::of(subject, policy.as_deref(), &removed, observed, rules);
+    let forbidding = removed.iter().find_map(|member| rules.forbidding(key, object, member));
+    let hold = ApprovalReason::of(
+        subject,
+        forbidding.or(policy.as_ref()).map(|own| &**own),
+        &removed,
+        observed,
+        rules,
+    );
     Proposal { policy, target, removed, hold, is_lost }
 }
 

@@ -23,7 +23,7 @@ enum Cause {
 pub struct Pending {
     /// The members that would lose their copy.
     pub removed: Names,
-    /// The policy that takes precedence for the object.
+    /// The enforced policy that asks for the change, or else the policy that takes precedence for the object.
     pub policy: Option<Key>,
     /// The change waits for approval.
     pub is_held: bool,
@@ -87,7 +87,9 @@ impl RemovalGuard {
             if proposal.target.is_ok() && (proposal.is_lost || !proposal.removed.is_empty()) {
                 let Proposal { policy, removed, is_lost, .. } = proposal;
                 let is_held = is_lost || subject.object.record().is_some_and(|record| record.held == removed);
-                let policy = policy.and_then(|policy| policy.key().cloned());
+                let forbidding =
+                    removed.iter().find_map(|name| rules.forbidding(subject.key, subject.object, name));
+                let policy = forbidding.or(policy.as_ref()).and_then(|policy| policy.key().cloned());
                 removal_guard
                     .pending
                     .insert(subject.key.clone(), Pending { removed, policy, is_held, is_lost });
@@ -114,6 +116,11 @@ impl RemovalGuard {
             counts.objects += 1;
             counts.outranked += u32::from(winner != Some(key));
         }
+        let enforcing =
+            rules.enforcing(subject.key, subject.object).filter(|_| subject.object.manifest.is_some());
+        for key in enforcing.filter_map(|policy| policy.key()) {
+            self.match_counts.entry(key.clone()).or_default().objects += 1;
+        }
     }
 
     /// The changes that wait for approval.
@@ -134,10 +141,10 @@ fn cause(subject: Subject<'_>, proposal: &Proposal, member: &str, rules: &Rules)
     }
     let settled =
         rules.cluster_infos.get(member).and_then(|cluster_info| cluster_info.settled_labels.as_ref());
-    match &proposal.policy {
+    match rules.forbidding(key, subject.object, member).or(proposal.policy.as_ref()) {
         Some(policy) if settled.is_some_and(|labels| policy.chooses(member, labels)) => {
             Cause::Labels { member: member.into() }
         }
-        policy => Cause::Edited(policy.as_ref().and_then(|policy| policy.key()).unwrap_or(key).clone()),
+        policy => Cause::Edited(policy.and_then(|policy| policy.key()).unwrap_or(key).clone()),
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use federate_api::{Key, Names, ResourceSelector};
 
 use super::{ClusterInfo, Policy, Subject, subject::selects};
-use crate::model::linked;
+use crate::model::{HubObject, linked};
 
 /// Whether an object is a ResourceQuota or a LimitRange. No Placement can select these.
 pub fn is_limit(key: &Key) -> bool {
@@ -56,6 +56,8 @@ impl Rules {
             }
             let spec = &mut Arc::make_mut(&mut policy).spec;
             let overrides = spec.overrides.iter_mut().filter_map(|rule| rule.clusters.as_mut());
+            let waves = spec.rollout.iter_mut().flat_map(|rollout| &mut rollout.waves);
+            let overrides = overrides.chain(waves.filter_map(|wave| wave.clusters.as_mut()));
             for names in spec.clusters.iter_mut().chain(overrides).filter_map(|to| to.names.as_mut()) {
                 if names.contains(old) && !names.contains(new) {
                     names.push(new.clone());
@@ -84,7 +86,38 @@ impl Rules {
     /// namespace, and not its quotas and limit ranges.
     pub fn within_reach_of(&self, key: &Key) -> impl Iterator<Item = &Arc<Policy>> {
         let own = (!is_limit(key)).then(|| self.placements_in(key));
-        own.into_iter().flatten().chain(self.policies.get("").into_iter().flatten())
+        own.into_iter().flatten().chain(self.cluster_placements().filter(|policy| !policy.spec.enforced))
+    }
+
+    fn cluster_placements(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.policies.get("").into_iter().flatten()
+    }
+
+    /// The enforced policies that select an object, in order of precedence.
+    pub fn enforcing<'a>(
+        &'a self,
+        key: &'a Key,
+        object: &'a HubObject,
+    ) -> impl DoubleEndedIterator<Item = &'a Arc<Policy>> {
+        let all = self.policies.get("").map_or(&[][..], Vec::as_slice).iter();
+        all.filter(move |policy| {
+            policy.spec.enforced && selects(policy.spec.resources.as_deref(), key, object)
+        })
+    }
+
+    /// An enforced policy that keeps an object from a member. A member whose labels are unknown is kept from it only by
+    /// its name.
+    pub fn forbidding<'a>(
+        &'a self,
+        key: &'a Key,
+        object: &'a HubObject,
+        member: &str,
+    ) -> Option<&'a Arc<Policy>> {
+        self.enforcing(key, object).find(|policy| {
+            let labels =
+                self.cluster_infos.get(member).and_then(|own| own.labels_for(policy.spec.clusters.as_ref()));
+            !labels.map_or_else(|| policy.may_choose(member), |labels| policy.chooses(member, labels))
+        })
     }
 
     /// The policies that select an object, in order of precedence.

@@ -1,6 +1,6 @@
 //! Builds a policy's status: how many objects it selects, which changes are held, and which of its names no member has.
 
-use federate_api::{PlacementStatus, Sample};
+use federate_api::{PlacementStatus, ReleasePhase, ReleaseStatus, Sample};
 use jiff::Timestamp;
 
 use crate::{
@@ -8,11 +8,15 @@ use crate::{
     policy::{Policy, RemovalGuard, Rules},
 };
 
+/// Keeps the status of a ClusterPlacement over many namespaces well within the size of an object.
+const MAX_RELEASES: usize = 200;
+
 /// The status that a policy should have; `None` for a policy that is made from annotations.
 pub fn status(
     policy: &Policy,
     rules: &Rules,
     removal_guard: &RemovalGuard,
+    mut releases: Vec<ReleaseStatus>,
     now: Timestamp,
 ) -> Option<PlacementStatus> {
     let stored = policy.stored.as_ref()?;
@@ -36,7 +40,10 @@ pub fn status(
     let applied = condition(old, "Applied", reason == "Applied", reason, message, now);
     let known =
         unknown.map(|warning| condition(old, "MembersKnown", false, warning.reason, &warning.message, now));
+    releases.sort_by_key(|release| (release.phase == ReleasePhase::Complete, release.namespace.clone()));
+    releases.truncate(MAX_RELEASES);
     Some(PlacementStatus {
+        releases,
         observed_generation: stored.generation,
         objects: counts.objects,
         outranked: counts.outranked,

@@ -145,6 +145,8 @@ fn container_status(container: &Container, phase: Phase) -> Value {
         "name": container.name,
         "image": container.image,
         "imageID": "",
+        // Tools such as stern read no log of a container that has no ID.
+        "containerID": (phase != Phase::Pending).then(|| format!("simulated://{}", container.name)),
         "ready": phase == Phase::Running,
         "started": phase == Phase::Running,
         "restartCount": 0,

@@ -12,10 +12,10 @@ use std::{
 };
 
 use federate_api::{
-    Cluster, ClusterSet, InvalidName, Key, Placement, Resource, ResourceExport, Tombstone, check_name,
-    cluster_placement_crd,
+    Cluster, ClusterSet, InvalidName, Key, Release, Resource, ResourceExport, StableVersion, Tombstone,
+    check_name, cluster_placement_crd,
     keys::{HUB_ONLY, PLACEMENT, SYSTEM_NAMESPACE},
-    resource_import_crd,
+    placement_crd, resource_import_crd,
     resources::{CLUSTER, CRD},
 };
 use federate_client::{Client, Query, Verb};
@@ -31,11 +31,13 @@ use serde_json::{Value, json};
 use crate::pause::PauseState;
 
 /// The hub's CRDs. Their schemas are generated once, since that would be most of the work of each periodic check.
-static CRDS: LazyLock<[(Key, Value); 7]> = LazyLock::new(|| {
+static CRDS: LazyLock<[(Key, Value); 9]> = LazyLock::new(|| {
     let crds = [
         Cluster::crd(),
         Tombstone::crd(),
-        Placement::crd(),
+        placement_crd(),
+        Release::crd(),
+        StableVersion::crd(),
         cluster_placement_crd(),
         ClusterSet::crd(),
         ResourceExport::crd(),

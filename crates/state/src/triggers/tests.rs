@@ -140,7 +140,7 @@ impl Fixture {
     fn set_revision(&mut self, key: &Key, of: Option<&str>) {
         let object = of.map(|of| self.complete(key, objects::revision(of)));
         let new = object.map(|object| StoredRevision::read(key, object).unwrap());
-        self.update(&self.hub().revisions, key, new, |change| self.caches.triggers.on_revision(change));
+        self.update(&self.hub().revisions[0], key, new, |change| self.caches.triggers.on_revision(change));
     }
 
     /// Empties the queue, and returns the keys that were in it, whatever their delays.

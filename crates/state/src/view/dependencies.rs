@@ -26,8 +26,8 @@ impl View {
             return;
         }
         for (other, dependency) in relations::dependencies(&*self.hub, key, object) {
-            let is_settled =
-                dependency.is_paused_or_resuming() || is_delivered(&other, &dependency, policies);
+            let is_settled = dependency.is_paused_or_resuming()
+                || (is_delivered(&other, &dependency, policies) && !self.is_in_release(&other, policies));
             let Some(kind) =
                 self.hub.kind_of(&other).filter(|_| !is_settled && dependency.account().is_none())
             else {

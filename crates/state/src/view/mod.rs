@@ -7,6 +7,7 @@ mod dependencies;
 mod member_view;
 mod probes;
 mod snapshot;
+mod staging;
 mod warnings;
 
 use std::{

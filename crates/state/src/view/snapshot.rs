@@ -71,6 +71,7 @@ impl View {
             settings: self.settings,
             now: self.clock.now(),
             random: fastrand::usize(..),
+            staging: self.staging(key, object.as_deref(), decision.as_ref(), &policies).map(Box::new),
             decision,
             assignment: assignment.flatten().map(Box::new),
             backends: subject.map(|own| relations::required_backends(hub, own.object)).unwrap_or_default(),

@@ -246,6 +246,10 @@ impl LiveReader {
                     true => {
                         (State::Waiting, "keeps it: a Tombstone from a backup waits for `federate approve`")
                     }
+                    false if tombstone.spec.staged => (
+                        State::Waiting,
+                        "keeps it until a release deletes it everywhere; see `federate rollout status`",
+                    ),
                     false => (State::Removing, "has yet to hear of the deletion"),
                 };
                 CopyStatus::new(&owed.name, state, Some(reason.into()))

@@ -14,7 +14,7 @@ use crate::simulation::{
     manifests::policy_key,
     members::MEMBERS,
     resources::{
-        TOMBSTONE, has_finalizer, is_terminating, items, orphan_guard_keys, record, subject_of, text,
+        RELEASE, TOMBSTONE, has_finalizer, is_terminating, items, orphan_guard_keys, record, subject_of, text,
     },
     server::{NetworkFault, Server},
 };
@@ -123,7 +123,22 @@ fn allowed_by(hub: &Server, key: &Key, object: &Value) -> Vec<(&'static str, Act
     let writes = MEMBERS.into_iter().filter(|name| record.concerns(name)).map(|name| (name, Act::Write));
     let deletes =
         MEMBERS.into_iter().filter(|name| record.leaving.contains(*name) || record.inherited.contains(*name));
+    let deletes = deletes.chain(MEMBERS.into_iter().filter(|_| is_new_in_a_release(hub, key)));
     writes.chain(deletes.map(|name| (name, Act::Delete))).collect()
+}
+
+/// Whether a release has brought an object that no member had, so that members without that release may lose it.
+fn is_new_in_a_release(hub: &Server, key: &Key) -> bool {
+    let entry = format!("{}/{}/{}", key.resource.group, key.resource.kind, key.name);
+    hub.within(SYSTEM_NAMESPACE).any(|(own, release)| {
+        own.resource == RELEASE && release["spec"]["changes"][&entry]["newSince"].is_string()
+    })
+}
+
+/// Until a staged deletion is complete, members keep or get back the stable version.
+fn allowed_by_tombstone(tombstone: &Value) -> impl Iterator<Item = (&'static str, Act)> {
+    let keeps = MEMBERS.into_iter().filter(|_| tombstone["spec"]["staged"] == true);
+    owed(tombstone).chain(keeps.map(|name| (name, Act::Write)))
 }
 
 impl Intents {
@@ -152,6 +167,11 @@ impl Intents {
             if key == policy_key() {
                 let earlier = std::mem::replace(&mut self.selected, selected_members(hub));
                 self.ended_selections.extend(earlier.map(|names| (names, now)));
+            } else if key.resource == RELEASE {
+                changed.extend(
+                    hub.within(text(&object["spec"]["report"]["namespace"]))
+                        .map(|(content, _)| content.clone()),
+                );
             } else if key.is_namespace() {
                 changed.extend(hub.within(&key.name).map(|(content, _)| content.clone()));
             }
@@ -165,8 +185,9 @@ impl Intents {
             tombstones.map(|(_, tombstone)| (subject_of(tombstone), tombstone)).collect();
         for key in changed {
             let by_object = hub.get(&key).into_iter().flat_map(|object| allowed_by(hub, &key, object));
-            let allowed =
-                by_object.chain(tombstones.get(&key).into_iter().flat_map(|tombstone| owed(tombstone)));
+            let allowed = by_object.chain(
+                tombstones.get(&key).into_iter().flat_map(|tombstone| allowed_by_tombstone(tombstone)),
+            );
             let earlier = self.current.insert(key.clone(), allowed.collect()).unwrap_or_default();
             self.ended.extend(earlier.into_iter().map(|(member, act)| ((key.clone(), member, act), now)));
         }

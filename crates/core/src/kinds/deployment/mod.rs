@@ -1,11 +1,8 @@
-//! Deployments. `status` computes the hub's status, and `revisions` and `replica_sets` keep the rollout history on the
-//! hub.
+//! Deployments. `status` computes the hub's status, and `kinds/revisions.rs` keeps the rollout history on the hub.
 //!
 //! Replicas are divided as for any workload, in `plan/schedule`, and rolled out in `plan/rollout`. The I/O is in
 //! `crates/controllers/src/sync/kinds`: `deployment.rs` writes the revisions, and `workload.rs` reads pods in members.
 
-mod replica_sets;
-mod revisions;
 mod status;
 
 use std::time::Duration;
@@ -13,9 +10,9 @@ use std::time::Duration;
 use federate_api::Resource;
 use serde_json::Value;
 
-use super::{Capabilities, Kind, Properties, Revisions, pod_template};
+use super::{Capabilities, Kind, Properties, pod_template, revisions, stored_revision::Templates};
 use crate::{
-    model::{Distribution, HubObject, Revision, is_rollout_complete},
+    model::{Distribution, HubObject, is_rollout_complete},
     plan::{Progress, RevisionWrite, Snapshot, steps::KindSteps},
 };
 
@@ -35,7 +32,7 @@ impl Kind for Deployment {
     }
 
     fn capabilities(&self) -> Capabilities<'_> {
-        Capabilities { status: Some(self), revisions: Some(self), ..Capabilities::WORKLOAD }
+        Capabilities { status: Some(self), revisions: Some(&Templates), ..Capabilities::WORKLOAD }
     }
 
     fn distribution(&self, _: &Value) -> Distribution {
@@ -44,12 +41,6 @@ impl Kind for Deployment {
 
     fn prepare(&self, object: &mut Value) {
         pod_template::deduplicate(object, pod_template::IN_WORKLOAD);
-    }
-}
-
-impl Revisions for Deployment {
-    fn current_revision(&self, object: &Value) -> Revision {
-        Revision::read(object)
     }
 }
 

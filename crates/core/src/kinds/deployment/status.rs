@@ -70,6 +70,9 @@ impl HubStatus for Deployment {
                 "ProgressDeadlineExceeded",
                 format!("The rollout timed out in {}.{note}", name_some(&stalled)),
             )
+        } else if let Some(failure) = &progress.release_failure {
+            // kubectl and Argo CD know a failed rollout only by this reason.
+            ("False", "ProgressDeadlineExceeded", failure.message.clone())
         } else if is_placed && counts == done && progress.online().all(has_seen) {
             ("True", ROLLOUT_COMPLETE, "The rollout is complete.".to_owned())
         } else {

@@ -83,6 +83,8 @@ impl Hub {
         for writes in 0..4 {
             let object = self.object();
             let progress = Progress {
+                is_in_release: false,
+                release_failure: None,
                 object: &object,
                 record: &record,
                 total: 0,

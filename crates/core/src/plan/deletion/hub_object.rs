@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use federate_api::{Removal, TombstoneSpec, keys::MEMBERS_FINALIZER};
 
-use super::{remove::step, tombstone::for_members};
+use super::{remove::step, staged, tombstone::for_members};
 use crate::{
     model::{HubObject, deletion::Applier},
     plan::{
@@ -19,6 +19,9 @@ pub fn plan(snapshot: &Snapshot, steps: &dyn KindSteps, object: &HubObject) -> P
         return Plan::default();
     }
     let removal = intent(snapshot, object);
+    if let Some(staged) = staged::tombstone(snapshot, steps, object).filter(|_| removal == Removal::Delete) {
+        return finish(snapshot, object, Some(staged));
+    }
     let mut plan = Plan::default();
     let mut waiting = Vec::new();
     for member in &snapshot.members {
@@ -48,8 +51,13 @@ pub fn plan(snapshot: &Snapshot, steps: &dyn KindSteps, object: &HubObject) -> P
         return plan;
     }
 
-    let wanted = tombstone(snapshot, object, removal);
-    let scope = |spec: &TombstoneSpec| (spec.action, spec.members.clone(), spec.awaits_uid.clone());
+    finish(snapshot, object, tombstone(snapshot, object, removal))
+}
+
+/// Stores the Tombstone that is wanted, and then removes our finalizer.
+fn finish(snapshot: &Snapshot, object: &HubObject, wanted: Option<TombstoneSpec>) -> Plan {
+    let scope =
+        |spec: &TombstoneSpec| (spec.action, spec.members.clone(), spec.awaits_uid.clone(), spec.staged);
     if wanted.as_ref().map(scope) != snapshot.tombstone.as_ref().map(|stored| scope(&stored.spec)) {
         return HubWrite::Tombstone(wanted).into();
     }

@@ -4,4 +4,5 @@ pub(super) mod finalizers;
 pub(super) mod helm_hook;
 pub(super) mod hub_object;
 pub(super) mod remove;
+pub mod staged;
 pub mod tombstone;

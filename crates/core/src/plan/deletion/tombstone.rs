@@ -1,6 +1,6 @@
 //! Creates Tombstones, and carries out the deletions and releases that they record.
 
-use federate_api::{Key, ObjectRef, OwedMember, Removal, TombstoneSpec};
+use federate_api::{ObjectRef, OwedMember, Removal, TombstoneSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::remove::step;
@@ -21,22 +21,16 @@ pub fn for_members<'a>(
         copy_digest: member.last_known.as_deref().map(CachedTombstone::digest_of),
         restored: false,
         approved: false,
+        replicas: None,
+        patch: None,
     });
-    let Key { namespace, name, resource } = &snapshot.key;
-    let object = ObjectRef {
-        group: resource.group.into(),
-        kind: resource.kind.into(),
-        version: Some(resource.version.into()),
-        plural: Some(resource.plural.into()),
-        namespace: namespace.to_string(),
-        name: name.to_string(),
-    };
     TombstoneSpec {
-        object,
+        object: ObjectRef::of(&snapshot.key),
         action,
         deleted_at: Time(snapshot.now),
         members: members.collect(),
         awaits_uid: None,
+        staged: false,
     }
 }
 

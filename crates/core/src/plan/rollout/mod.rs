@@ -1,8 +1,8 @@
 //! Decides which members get a Deployment's new pod template now, and which wait with their old copy.
 //!
-//! A member waits for two reasons. `waves` follows a policy's `rollout.maxClusters`. `turns` keeps a divided Deployment
-//! within its own `maxUnavailable` and `maxSurge`, which `budget` shares out. `previous` finds the revision from which
-//! a waiting member's missing copy is made.
+//! `turns` keeps a divided Deployment within its own `maxUnavailable` and `maxSurge`, which `budget` shares out. `previous`
+//! finds the revision from which a waiting member's missing copy is made. A policy's waves come before all this, and have
+//! already decided which version each manifest is of.
 //!
 //! The copies show which members are behind. The record says which may go ahead, and is stored before they are written
 //! to. So neither a restart nor an outage can widen a rollout that has failed.
@@ -11,12 +11,11 @@ mod budget;
 mod candidate;
 mod previous;
 mod turns;
-mod waves;
 
 use federate_api::{Names, Observed, Record};
 
 pub use self::previous::revision_to_read;
-use super::{Problem, Snapshot, member_manifest::MemberManifest};
+use super::{Problem, Snapshot, Wanted, member_manifest::MemberManifest};
 
 /// Each member's manifest, in the order of the snapshot's members. `None` for a member outside the placement.
 pub type Manifests = [Option<Result<MemberManifest, Problem>>];
@@ -45,24 +44,40 @@ pub fn plan(snapshot: &Snapshot, record: &Record, manifests: &mut Manifests) -> 
         return Rollout::default();
     };
     let included = snapshot.members.iter().zip(&*manifests);
-    let candidates: Vec<_> =
-        included.filter_map(|(member, wanted)| Some((member, wanted.as_ref()?.as_ref().ok()))).collect();
+    let may_be_written = |member| matches!(snapshot.wanted_in(member), Wanted::Current | Wanted::Stable(_));
+    let candidates = included.filter_map(|(member, wanted)| {
+        Some((member, wanted.as_ref()?.as_ref().ok().filter(|_| may_be_written(member))))
+    });
+    let candidates = Vec::from_iter(candidates);
 
-    let mut next = Record { updating: waves::current_wave(record, &candidates), ..record.clone() };
+    let mut next = record.clone();
     turns::assign(hub_manifest, &candidates, &mut next);
     let may_be_under_way = record.previous_revision.is_some()
         && candidates.iter().any(|(member, _)| member.loading_for.is_some());
-    next.previous_revision =
-        (may_be_under_way || next.shares_budget || waves::is_under_way(&next, &candidates))
-            .then(|| previous::choose(snapshot, hub_manifest, record, &candidates))
-            .flatten();
-    let mut queued = &waves::queued(record, &candidates) | &turns::queued(record, &candidates);
+    next.previous_revision = (may_be_under_way || next.shares_budget)
+        .then(|| previous::choose(snapshot, hub_manifest, record, &candidates))
+        .flatten();
+    let mut queued = turns::queued(record, &candidates);
 
     for (member, wanted) in snapshot.members.iter().zip(manifests) {
         let Some(Ok(own)) = wanted else { continue };
-        if member.copy == Observed::Absent
-            && queued.contains(&*member.name)
-            && let Some(repair) = previous::manifest(snapshot, hub_manifest, record, member)
+        let lacks_copy = member.copy == Observed::Absent && queued.contains(&*member.name);
+        let stable = snapshot
+            .staging
+            .as_ref()
+            .filter(|staging| staging.is_changed())
+            .and_then(|own| own.stable.as_deref());
+        if let (true, Some(object), Some(stable)) = (lacks_copy, &snapshot.object, stable) {
+            queued.remove(&*member.name);
+            *wanted = Some(MemberManifest::new(
+                snapshot,
+                object,
+                (hub_manifest, Some(stable)),
+                record,
+                member,
+                None,
+            ));
+        } else if lacks_copy && let Some(repair) = previous::manifest(snapshot, hub_manifest, record, member)
         {
             queued.remove(&*member.name);
             *wanted = Some(repair);

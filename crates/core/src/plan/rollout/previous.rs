@@ -65,6 +65,7 @@ pub fn manifest(
     *content.pointer_mut("/spec/template")? = snapshot.previous_template.clone()?;
     let previous = Arc::new(Manifest::from_rendered(snapshot.kind, content));
     Some(
-        MemberManifest::new(snapshot, object, &previous, record, member, None).map(MemberManifest::unchecked),
+        MemberManifest::new(snapshot, object, (&previous, None), record, member, None)
+            .map(MemberManifest::unchecked),
     )
 }

@@ -17,7 +17,7 @@ use crate::{
     plan::{Outcome, Snapshot, member_manifest::MemberManifest},
 };
 
-/// Replaces the turns in `record`, whose wave must already be the next one.
+/// Replaces the turns in `record`.
 pub fn assign(hub_manifest: &Manifest, candidates: &[Candidate<'_>], record: &mut Record) {
     let has_old_pods = |candidate @ (member, _): &Candidate<'_>| {
         let runs_pods = member.copy.present().is_some_and(|copy| copy.replicas != Some(0));
@@ -83,8 +83,7 @@ fn usage(record: &Record, candidate @ (member, wanted): &Candidate<'_>) -> Usage
     let (name, replicas) = (&*member.name, replicas(record, candidate));
     let pods = member.copy.present().filter(|copy| !copy.terminating).map(|copy| &copy.rollout);
     let is_behind = is_behind(candidate);
-    let is_in_wave = record.max_clusters.is_none() || record.updating.contains_key(name);
-    let could_start = wanted.is_some() && is_behind && is_in_wave;
+    let could_start = wanted.is_some() && is_behind;
     let has_ended = replicas == 0 || (is_at_rest(member) && !could_start);
     let held = record.max_unavailable.get(name).filter(|_| !has_ended).map(|unavailable| Allowance {
         unavailable: *unavailable,
@@ -107,8 +106,6 @@ pub fn queued(record: &Record, candidates: &[Candidate<'_>]) -> Names {
     let waits = |candidate @ (member, _): &&Candidate<'_>| match member.copy {
         _ if !record.shares_budget || record.max_unavailable.contains_key(&*member.name) => false,
         Observed::Absent => record.previous_revision.is_some(),
-        // A wave cannot end before all of its members have the template.
-        _ if record.updating.contains_key(&*member.name) && replicas(record, candidate) == 0 => false,
         _ => is_behind(candidate),
     };
     candidates.iter().filter(waits).map(|(member, _)| member.name.to_string()).collect()

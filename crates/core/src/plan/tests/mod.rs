@@ -11,7 +11,7 @@ mod placement;
 mod policy;
 mod restored;
 mod runs;
-mod stage;
+mod turns;
 mod volumes;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -83,6 +83,7 @@ fn new_workload(replicas: u32) -> Snapshot {
         revisions: Vec::new(),
         previous_template: None,
         selected_replicas: BTreeMap::new(),
+        staging: None,
         tombstone: None,
         may_cascade: true,
         guarded_since: Some(at(0)),

@@ -110,7 +110,7 @@ impl<'a> User<'a> {
                     // lost its claims to an override.
                     let is_outdated = |member: &MemberView| {
                         let wanted = object.manifest.as_ref().map(|manifest| {
-                            MemberManifest::new(snapshot, object, manifest, old, member, None)
+                            MemberManifest::new(snapshot, object, (manifest, None), old, member, None)
                         });
                         member.last_known.as_ref().is_none_or(|copy| {
                             !old.overridden.contains(&*member.name)

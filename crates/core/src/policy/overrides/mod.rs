@@ -1,5 +1,8 @@
 //! Applies a policy's overrides to a manifest, for one member.
 
+mod images;
+mod strategic;
+
 use federate_api::{
     Key, Labels, Names, Override, Record,
     keys::{CLOUD_PROVIDER, PREFIX, REGION},
@@ -35,6 +38,12 @@ pub fn matching<'a>(
         selects(rule.resources.as_deref(), key, object)
             && rule.clusters.as_ref().is_none_or(|clusters| clusters.matches(member.name, member.labels))
     })
+}
+
+/// A policy's overrides for one object in any member, as a stable version stores them.
+pub fn selecting(policy: &Policy, key: &Key, object: &HubObject) -> Vec<Override> {
+    let rules = policy.spec.overrides.iter().filter(|rule| selects(rule.resources.as_deref(), key, object));
+    rules.map(|rule| Override { resources: None, ..rule.clone() }).collect()
 }
 
 /// The members of a placement whose copies have overrides. A member whose labels are unknown stays as recorded.
@@ -77,6 +86,12 @@ fn apply_one(
 ) -> Result<(), String> {
     if let Some(patch) = &rule.merge_patch {
         json_patch::merge(object, &expand(patch.clone(), member)?);
+    }
+    if let Some(patch) = &rule.strategic_merge_patch {
+        strategic::merge(object, expand(patch.clone(), member)?)?;
+    }
+    if let Some(rewrites) = &rule.images {
+        images::rewrite_all(object, rewrites, &|text| expand_text(text, member))?;
     }
     for step in rule.patch.iter().flatten() {
         let fails = |why: &str| {

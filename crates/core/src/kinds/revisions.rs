@@ -1,14 +1,16 @@
-//! Keeps one ReplicaSet on the hub for each of a Deployment's revisions.
+//! Keeps one ReplicaSet on the hub for each of a Deployment's revisions, and one ControllerRevision for each of a
+//! StatefulSet's or DaemonSet's.
 //!
 //! `kubectl rollout history` and `undo` read these. Helm 3 calls a Deployment ready when its newest ReplicaSet lacks at
 //! most `maxUnavailable` pods, which could hide one broken member. So that ReplicaSet shows no status until the rollout
 //! is complete, which also saves a write for each pod.
 
 use federate_api::Key;
+use serde_json::Value;
 
 use crate::{
-    model::HubObject,
-    plan::{RevisionWrite, Snapshot},
+    model::{HubObject, Revision},
+    plan::{RevisionWrite, Snapshot, steps::KindSteps},
 };
 
 /// Deletes a revision that an orphaning delete left behind, or that belongs to an earlier Deployment of this name. The
@@ -21,9 +23,11 @@ pub fn clear(snapshot: &Snapshot) -> Option<RevisionWrite> {
     Some(RevisionWrite::Drop { key: key.clone(), uid: stored.uid.clone() })
 }
 
-/// The next write for a live Deployment. `is_complete` says whether its rollout is complete, if that is known.
+/// The next write for a live workload. `is_complete` says whether its rollout is complete, if that is known.
 pub fn next(snapshot: &Snapshot, object: &HubObject, is_complete: Option<bool>) -> Option<RevisionWrite> {
-    let (revision, replicas) = (object.revision()?, object.replicas?);
+    // A ControllerRevision has no replicas or status, and its workload does not show its number.
+    let is_deployment = Revision::stored_in(&snapshot.key).kind == "ReplicaSet";
+    let (revision, replicas) = (object.revision()?, if is_deployment { object.replicas? } else { 0 });
     if snapshot.namespace.as_ref().is_some_and(|namespace| namespace.deleted_at.is_some()) {
         return None;
     }
@@ -46,7 +50,7 @@ pub fn next(snapshot: &Snapshot, object: &HubObject, is_complete: Option<bool>) 
     {
         return Some(RevisionWrite::Store { number, over: Some(stored.version) });
     }
-    if revision.number != Some(number) {
+    if is_deployment && revision.number != Some(number) {
         return Some(RevisionWrite::Number(number));
     }
     // Members that wait in a rollout still run the previous revision, so the limit spares it.
@@ -69,6 +73,19 @@ pub fn next(snapshot: &Snapshot, object: &HubObject, is_complete: Option<bool>) 
             return Some(show(key, stored.version, (0, 0)));
         }
     }
-    let wanted = if is_complete? { (stored.generation, replicas) } else { (0, 0) };
+    let wanted = if is_complete.filter(|_| is_deployment)? { (stored.generation, replicas) } else { (0, 0) };
     (stored.shown_status != wanted).then(|| show(key, stored.version, wanted))
+}
+
+/// The steps of a kind whose revisions are ControllerRevisions.
+pub struct History;
+
+impl KindSteps for History {
+    fn revise(&self, snapshot: &Snapshot, object: &HubObject, _: Option<&Value>) -> Option<RevisionWrite> {
+        next(snapshot, object, None)
+    }
+
+    fn after_deletion(&self, snapshot: &Snapshot) -> Option<RevisionWrite> {
+        clear(snapshot)
+    }
 }

@@ -1,4 +1,4 @@
-//! Stores a Deployment's revisions on the hub as ReplicaSets, which `kubectl rollout` and Helm read.
+//! Stores a workload's revisions on the hub, where `kubectl rollout` and Helm read them.
 
 use federate_client::{Error, Verb, version_of};
 use federate_core::{
@@ -17,7 +17,7 @@ pub async fn read_previous_template(view: &View, snapshot: &mut Snapshot) -> Res
     Ok(())
 }
 
-/// Makes one write, and enqueues the Deployment for the next.
+/// Makes one write, and enqueues the workload for the next.
 pub async fn write_revision(
     view: &View,
     triggers: &Triggers,
@@ -25,7 +25,7 @@ pub async fn write_revision(
     write: RevisionWrite,
 ) -> Result<(), Error> {
     let (key, hub) = (&snapshot.key, &view.hub);
-    let (client, revisions) = (&view.hub_client, &hub.revisions);
+    let (client, revisions) = (&view.hub_client, hub.revisions_for(key));
     let version = snapshot.object.as_ref().map_or(0, |object| object.version);
     match write {
         RevisionWrite::Store { number, over } => {
@@ -64,7 +64,7 @@ pub async fn write_revision(
             });
             revisions.write(client, &key, Verb::PatchStatus(&status_patch(version, status))).await?;
         }
-        // The watch enqueues the Deployment once the revision has left the cache.
+        // The watch enqueues the workload once the revision has left the cache.
         RevisionWrite::Drop { key, uid } => {
             return client.call(&key, Verb::Delete { uid: &uid, version: None }).await.map(drop);
         }

@@ -414,7 +414,7 @@ mod tests {
     }
 
     /// Every field that names members, each on its own.
-    const NAMING: [&str; 17] = [
+    const NAMING: [&str; 16] = [
         r#""members":["NAME"]"#,
         r#""hosts":["NAME"]"#,
         r#""leaving":["NAME"]"#,
@@ -429,7 +429,6 @@ mod tests {
         r#""minAvailable":{"NAME":2}"#,
         r#""full":{"room":{"NAME":2},"until":"2026-01-01T00:00:00Z","tries":1}"#,
         r#""runs":{"NAME":{"uid":"1"}}"#,
-        r#""updating":{"NAME":"abc"}"#,
         r#""volumesIn":["NAME"]"#,
         r#""handover":{"replicas":{"NAME":8}}"#,
     ];

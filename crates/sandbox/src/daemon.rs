@@ -241,7 +241,7 @@ mod tests {
     fn shell(dir: &tempfile::TempDir, script: &str) -> Daemon {
         let daemon = Daemon::new(&Layout::new(dir.path()).unwrap(), "script");
         let args = vec!["-c".to_owned(), script.to_owned()];
-        Launch { daemon, program: "sh".into(), args, ports: Vec::new() }.start().unwrap()
+        Launch { daemon, program: "/bin/sh".into(), args, ports: Vec::new() }.start().unwrap()
     }
 
     #[tokio::test]

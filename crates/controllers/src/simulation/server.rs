@@ -483,7 +483,9 @@ impl Server {
             Verb::Replace(object) => {
                 let mut replaced = existing()?;
                 json_patch::merge(&mut replaced["metadata"], &object["metadata"]);
-                replaced["spec"] = object["spec"].clone();
+                for field in ["spec", "data"].into_iter().filter(|field| !object[field].is_null()) {
+                    replaced[field] = object[field].clone();
+                }
                 replaced
             }
             _ => panic!("a dry run of {verb:?} is not simulated"),

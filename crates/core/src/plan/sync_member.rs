@@ -89,8 +89,15 @@ impl<'a> PlacedObject<'a> {
         let is_current = matches!(version, Wanted::Current);
         let (action, mut state) =
             member.dependencies.gate(member, (action, state), is_current, || scale(replicas));
-        let is_settled =
-            state == State::InSync || (state == State::Queued && matches!(version, Wanted::Unchanged));
+        let is_settled = match (&state, &action, version) {
+            (State::InSync, ..) | (State::Queued, _, Wanted::Unchanged) => true,
+            (State::Queued, _, Wanted::Absent) => member.copy == Observed::Absent,
+            // Only its replicas are to change.
+            (State::Pending, Action::Apply { manifest, .. }, _) => {
+                member.copy.present().is_some_and(|copy| copy.digest == manifest.digest)
+            }
+            _ => false,
+        };
         let is_released =
             || self.snapshot.staging.as_ref().is_some_and(|own| own.change(&self.snapshot.key).is_some());
         if state == State::InSync && !is_current && (matches!(version, Wanted::Stable(_)) || is_released()) {

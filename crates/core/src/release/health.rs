@@ -18,6 +18,8 @@ pub enum Verdict {
     Waiting(String),
     /// It is not there yet, and has a deadline of its own or none.
     Running(String),
+    /// The member's copies are being listed again.
+    Unknown,
     /// It will not get there.
     Failed(String),
 }
@@ -28,6 +30,7 @@ impl Verdict {
         let problem = plan.blocked.iter().find(|(name, _)| *name == member.name).map(|(_, problem)| problem);
         match problem {
             _ if snapshot.is_paused() => return Self::Running("is paused".into()),
+            None if member.copy == Observed::Unsynced => return Self::Unknown,
             Some(problem) if problem.is_conflict() && snapshot.key.is_namespace() => return Self::Healthy(0),
             Some(problem) if problem.is_invalid => return Self::Failed(problem.detail.clone()),
             Some(problem) => return Self::Waiting(problem.detail.clone()),
@@ -82,8 +85,7 @@ fn of_pods(snapshot: &Snapshot, object: &HubObject, copy: &MemberObject) -> Verd
     // Such a workload keeps old pods until its user replaces them.
     let is_manual = spec["updateStrategy"]["type"] == "OnDelete"
         || spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64() > Some(0);
-    let is_replacing =
-        is_workload && !is_manual && (!copy.rollout.seen || copy.rollout.updated < copy.rollout.replicas);
+    let is_replacing = is_workload && !is_manual && copy.rollout.updated < copy.rollout.replicas;
     let has_own_deadline = spec["progressDeadlineSeconds"].is_number() && !copy.rollout.is_reported_complete;
     match () {
         () if is_manual && (!is_workload || (copy.rollout.seen && available >= wanted)) => {
@@ -91,10 +93,13 @@ fn of_pods(snapshot: &Snapshot, object: &HubObject, copy: &MemberObject) -> Verd
         }
         () if copy.is_stalled() => Verdict::Failed(format!("is past its progress deadline, and {count}")),
         () if spec["paused"] == true => Verdict::Running("has a paused rollout".into()),
+        // The counts may be those of the last version, or only the replicas may have changed.
+        () if is_workload && !copy.rollout.seen => Verdict::Short(available, "has yet to act on it".into()),
         () if is_replacing && has_own_deadline => Verdict::Running("is replacing its pods".into()),
         () if is_replacing => {
             Verdict::Waiting(format!("has updated {} of {wanted} pods", copy.rollout.updated))
         }
+        () if available >= wanted && copy.rollout.replicas > wanted => Verdict::Healthy(available),
         () if has_own_deadline => Verdict::Running(count),
         () => Verdict::Short(available, count),
     }

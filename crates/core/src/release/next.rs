@@ -116,7 +116,7 @@ fn begin(last: &ReleaseSpec, changed: &[&Object], seen: &Observation) -> Release
         let mut verdicts = object.verdicts.iter().filter(|(name, _)| counts(name));
         !object.staging.is_changed()
             && (last.excused.contains(&object.entry())
-                || verdicts.any(|(_, verdict)| !matches!(verdict, Verdict::Healthy(_))))
+                || verdicts.any(|(_, verdict)| !matches!(verdict, Verdict::Healthy(_) | Verdict::Unknown)))
     };
     // The last ID is part of the new one, so that no approval or abort holds for a second attempt.
     let id = format!("{:.10}", Digest::of(&json!([last.salt, last.report.id, changes])).to_string());

@@ -17,6 +17,8 @@ const REPORT_PERIOD: SignedDuration = SignedDuration::from_secs(10);
 /// How the members that have a release are doing.
 enum Health {
     Healthy,
+    /// No copy is known to be unhealthy, so a soak neither ends nor begins again.
+    Unknown,
     Waiting(String),
     Failed(String),
 }
@@ -37,6 +39,7 @@ impl<'a> Stepper<'a> {
         } else {
             match self.judge() {
                 Health::Failed(why) => self.fail(why),
+                Health::Unknown => {}
                 Health::Waiting(_) if was_halted => {}
                 Health::Waiting(why) => self.wait(Phase::Progressing, why),
                 Health::Healthy => {
@@ -89,6 +92,7 @@ impl<'a> Stepper<'a> {
         let elapsed =
             memory.looked_at.replace(*now).map_or(SignedDuration::ZERO, |then| now.duration_since(then));
         let (mut failed, mut late, mut running, mut achieved) = (None, None, None, 0u64);
+        let mut if_well = Health::Healthy;
         let counts = |object: &&Object| match object.change(release) {
             Some(_) => !release.undone || object.staging.undo == Undo::Revert,
             None => !release.undone && !release.excused.contains(&object.entry()),
@@ -113,6 +117,7 @@ impl<'a> Stepper<'a> {
                         achieved += u64::from(*pods);
                         late.get_or_insert_with(|| say(why));
                     }
+                    Verdict::Unknown => if_well = Health::Unknown,
                     Verdict::Waiting(why) => _ = late.get_or_insert_with(|| say(why)),
                     Verdict::Running(why) => _ = running.get_or_insert_with(|| say(why)),
                     Verdict::Failed(why) => _ = failed.get_or_insert_with(|| say(why)),
@@ -153,7 +158,7 @@ impl<'a> Stepper<'a> {
                     SignedDuration::from_secs(rollout.deadline().as_secs().cast_signed())
                 ))
             }
-            (failed, late) => failed.or(late).or(running).map_or(Health::Healthy, Health::Waiting),
+            (failed, late) => failed.or(late).or(running).map_or(if_well, Health::Waiting),
         }
     }
 
@@ -209,7 +214,7 @@ impl<'a> Stepper<'a> {
                     format!("It has failed: {why}. Its rollback has failed too: {cause}."),
                 );
             }
-            Health::Failed(_) | Health::Waiting(_) => {}
+            Health::Failed(_) | Health::Waiting(_) | Health::Unknown => {}
             Health::Healthy => {
                 let left = [self.lasting(Undo::Halt), self.lasting(Undo::Leave)].concat();
                 let left = if left.is_empty() {

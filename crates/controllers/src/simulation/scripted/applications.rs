@@ -166,7 +166,8 @@ fn pods_that_cannot_reach_a_later_service_are_not_available() {
     run(async |sim| {
         let web = sim.create(DEPLOYMENT, "web", 3);
         wait(130).await;
-        sim.create(SERVICE, "api", 0);
+        // A Deployment that is seen before its Service starts elsewhere, and keeps a pod there for its callers.
+        sim.until_delivered(&[sim.create(SERVICE, "api", 0)]).await;
         sim.create(DEPLOYMENT, "api", 1);
         sim.rest().await;
         assert_eq!((sim.split(&web), is_scattered(sim, &web)), ([1, 1, 1], true));

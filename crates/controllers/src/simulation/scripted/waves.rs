@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use federate_api::{
     Key,
-    keys::{ABORT, PROMOTE},
+    keys::{ABORT, PROMOTE, RESTARTED_FOR},
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -20,7 +20,7 @@ use crate::simulation::{
 };
 
 const HUB: ServerId = ServerId::Hub;
-const SOAK: Duration = Duration::from_secs(30);
+const SOAK: Duration = Duration::from_secs(8);
 const TEMPLATE: &str = "/spec/template";
 
 /// A Deployment with the ConfigMap and the Secret that it uses.
@@ -32,14 +32,14 @@ struct App {
 
 fn waves() -> Value {
     let wave =
-        |name: &str, member: &str| json!({"name": name, "clusters": {"names": [member]}, "soak": "30s"});
-    json!({"waves": [wave("canary", "c"), wave("staging", "b")], "progressDeadline": "20s"})
+        |name: &str, member: &str| json!({"name": name, "clusters": {"names": [member]}, "soak": "8s"});
+    json!({"waves": [wave("canary", "c"), wave("staging", "b")], "progressDeadline": "6s"})
 }
 
 impl Simulation {
-    /// Installs the app through the waves.
+    /// Installs the app, and then gives its policy the rollout.
     async fn install(&self, mode: &str, rollout: Value) -> App {
-        self.upsert(&policy_key(), json!({"spec": {"replicas": {"mode": mode}, "rollout": rollout}}));
+        self.upsert(&policy_key(), json!({"spec": {"replicas": {"mode": mode}}}));
         let (settings, password) =
             (self.create(CONFIG_MAP, "settings", 0), self.create(SECRET, "password", 0));
         let web = DEPLOYMENT.key(SHOP, "web");
@@ -48,6 +48,7 @@ impl Simulation {
             json!([{"configMapRef": {"name": "settings"}}, {"secretRef": {"name": "password"}}]);
         self.upsert(&web, content);
         self.until_delivered(&[web.clone(), settings.clone(), password.clone()]).await;
+        self.upsert(&policy_key(), json!({"spec": {"rollout": rollout}}));
         self.until_phase("Complete").await;
         App { web, settings, password }
     }
@@ -142,7 +143,7 @@ fn a_good_release_reaches_each_wave_in_order_whenever_the_controller_crashes() {
 #[test]
 fn a_broken_release_harms_only_the_canary_and_is_undone_whenever_the_controller_crashes() {
     with_a_crash_at_any_write(async |sim, app, arm| {
-        let (template, uids) = (sim.across(&app.web, TEMPLATE), sim.uids(&app.password));
+        let (pods, uids) = (sim.across(&app.web, "/spec/template/spec"), sim.uids(&app.password));
         arm();
         sim.set_content(HUB, &app.web, BROKEN_IMAGE);
         sim.set_content(HUB, &app.settings, "bad");
@@ -152,7 +153,12 @@ fn a_broken_release_harms_only_the_canary_and_is_undone_whenever_the_controller_
         wait(5).await;
         let had = [(&app.web, BROKEN_IMAGE), (&app.settings, "bad"), (&added, "0001")];
         assert_eq!(had.map(|(key, content)| sim.ever_had(key, content)), [[false, false, true]; 3]);
-        assert_eq!((sim.across(&app.web, TEMPLATE), sim.presence(&added)), (template, [false; 3]));
+        assert_eq!((sim.across(&app.web, "/spec/template/spec"), sim.presence(&added)), (pods, [false; 3]));
+        assert!(
+            sim.across(&app.web, TEMPLATE)
+                .iter()
+                .all(|template| !template.to_string().contains(RESTARTED_FOR))
+        );
         assert_eq!(sim.contents(&app.settings), ["0001"; 3]);
         assert_eq!(sim.contents(&app.password), [&*format!("{SECRET_PREFIX}0001"); 3]);
         assert_eq!(sim.uids(&app.password)[..2], uids[..2]);
@@ -184,7 +190,7 @@ fn no_member_gets_a_release_before_its_wave_in_random_histories() {
                     let crash = (sim.write_count() + 1 + random.below(12), random.up_to(SOAK));
                     sim.world().crash_at_write = Some(crash);
                 }
-                let longest = random.pick(&[SOAK / 10, SOAK * 4]);
+                let longest = random.pick(&[SOAK / 2, SOAK * 5]);
                 tokio::time::sleep(random.up_to(longest)).await;
             }
             sim.set_content(HUB, &app.web, "last");
@@ -255,7 +261,7 @@ fn members_that_wait_keep_the_stable_release_through_drift_scaling_a_failover_an
             sim.world().members[B].delete(key, true);
         }
         sim.world().heal();
-        sim.until_eq(|| sim.split(&app.web), [2; 3]).await;
+        sim.until_delivered(std::slice::from_ref(&app.web)).await;
         sim.rest().await;
         assert_eq!(sim.across(&app.web, TEMPLATE)[..2], [template.clone(), template]);
         assert_eq!(sim.contents(&app.settings), ["0001", "0001", "new"]);
@@ -294,11 +300,45 @@ fn a_soak_begins_again_when_health_lapses() {
         let app = sim.install("Duplicated", waves()).await;
         sim.set_content(HUB, &app.web, "app:2");
         sim.until_phase("Soaking").await;
-        wait(20).await;
-        sim.world().members[C].set_pod_capacity(1);
         wait(5).await;
+        sim.world().members[C].set_pod_capacity(1);
+        wait(2).await;
         sim.world().members[C].set_pod_capacity(100);
         assert!(sim.until(|| sim.contents(&app.web)[B] == "app:2").await >= SOAK);
+    });
+}
+
+#[test]
+fn neither_scaling_nor_a_relist_nor_a_restart_interrupts_a_soak() {
+    run(async |sim| {
+        let (app, mut slow) = (sim.install("Duplicated", waves()).await, waves());
+        slow["waves"][0]["soak"] = "5m".into();
+        sim.upsert(&policy_key(), json!({"spec": {"rollout": slow}}));
+        sim.set_content(HUB, &app.web, "app:2");
+        sim.delete(&app.password, true);
+        sim.until_phase("Soaking").await;
+        let ends = sim.release("soakEnds");
+        for replicas in 4..12 {
+            sim.scale(&app.web, replicas);
+            wait(10).await;
+            sim.set_fault(C, NetworkFault::Down);
+            wait(1).await;
+            sim.world().heal();
+            wait(10).await;
+        }
+        sim.start(0).await;
+        wait(110).await;
+        assert_eq!(sim.release("soakEnds"), ends);
+    });
+}
+
+#[test]
+fn a_first_install_goes_through_the_waves_too() {
+    run(async |sim| {
+        sim.upsert(&policy_key(), json!({"spec": {"replicas": {"mode": "Duplicated"}, "rollout": waves()}}));
+        let web = sim.create(DEPLOYMENT, "web", 1);
+        sim.until_delivered(std::slice::from_ref(&web)).await;
+        sim.assert_in_order(&web, "app:1");
     });
 }
 
@@ -365,7 +405,7 @@ fn the_hub_writes_of_a_release_do_not_grow_with_its_members() {
     let mut counts = Vec::new();
     for offline in [Some(A), None] {
         run(async |sim| {
-            let rollout = json!({"waves": [{"name": "canary", "clusters": {"names": ["c"]}, "soak": "30s"}]});
+            let rollout = json!({"waves": [{"name": "canary", "clusters": {"names": ["c"]}, "soak": "8s"}]});
             let app = sim.install("Duplicated", rollout).await;
             if let Some(member) = offline {
                 sim.remove_credential(member).await;

@@ -49,6 +49,8 @@ pub fn plan(snapshot: &Snapshot, spec: &TombstoneSpec) -> Plan {
             _ if !member.ready || !has_part => (Action::NoOp, State::Offline),
             Wanted::Current | Wanted::Absent => match remove::step(member, Removal::Delete, &mut plan.events)
             {
+                // The check that a copy is gone is repeated from time to time, which is no news for the release.
+                Some(Action::Verify) => (Action::Verify, State::InSync),
                 Some(action) => (action, State::Pending),
                 None => (Action::NoOp, State::InSync),
             },

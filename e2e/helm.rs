@@ -193,7 +193,7 @@ fn a_broken_upgrade_harms_only_the_canary_and_is_undone() {
     let failure = release
         .run("upgrade shop CHART --set image=broken,mode=wild --no-hooks --wait --timeout 150s")
         .unwrap_err();
-    assert!(failure.contains("Progress deadline exceeded"), "{failure}");
+    assert!(failure.contains("status: Failed") && failure.contains("was rolled back"), "{failure}");
     await_eq(phase, "RolledBack");
     release.assert_running("app:1");
     assert_eq!(s.across("configmaps/settings", "/data/MODE"), ["calm"; 2]);

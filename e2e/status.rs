@@ -305,6 +305,6 @@ fn it_is_a_kubectl_plugin_and_completes_in_bash() {
     let script = r#"source <("$0" completions bash); COMP_WORDS=(federate ro); COMP_CWORD=1; _federate federate ro federate; echo "${COMPREPLY[@]}""#;
     assert_eq!(
         outcome(Command::new("bash").args(["-c", script, FEDERATE]).output().unwrap()).unwrap(),
-        "rotate\n"
+        "rotate rollout\n"
     );
 }

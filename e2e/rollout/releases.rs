@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use super::{RELEASE, WEB};
 use crate::support::{
     Scenario, await_eq, await_text,
-    objects::{CONTAINER, IMAGE, cluster_placement, deployment, list, on, placement, secret},
+    objects::{
+        CONTAINER, IMAGE, cluster_placement, config_map, deployment, list, on, placement, secret, workload,
+    },
     sandbox::shared,
 };
 
@@ -52,6 +54,38 @@ fn a_release_is_promoted_or_aborted_by_command() {
     assert_eq!(s.across(WEB, IMAGE), ["app:2"; 3]);
     assert_eq!(s.command("rollout status -n promoted").output().unwrap().status.code(), Some(3));
     s.assert_settled();
+}
+
+#[test]
+fn every_kind_of_workload_restarts_with_its_config_map_in_the_canary_alone() {
+    let s = Scenario::duplicated(shared(), "restarted");
+    let workloads =
+        [("Deployment", WEB), ("StatefulSet", "statefulsets/web"), ("DaemonSet", "daemonsets/web")];
+    s.hub.apply(&config_map("settings", "1"));
+    for (kind, object) in workloads {
+        let mut web = workload(kind, "web", 1);
+        web["spec"]["selector"]["matchLabels"]["kind"] = kind.into();
+        web["spec"]["template"]["metadata"]["labels"]["kind"] = kind.into();
+        web.pointer_mut(CONTAINER).unwrap()["envFrom"] = json!([{"configMapRef": {"name": "settings"}}]);
+        s.hub.apply(&web);
+        s.await_rollout(object);
+    }
+    let waves =
+        json!([{"name": "canary", "clusters": {"names": ["member-3"]}}, {"name": "prod", "approval": true}]);
+    s.set_policy(&placement("web", json!({"rollout": {"waves": waves}})));
+    let phase = || s.hub.field("placements/web", RELEASE)["phase"].clone();
+    await_eq(phase, "Complete");
+    s.hub.apply(&config_map("settings", "2"));
+    await_eq(phase, "AwaitingApproval");
+    for (_, object) in workloads {
+        assert_eq!(s.across(object, "/metadata/generation"), [1, 1, 2], "{object}");
+    }
+    s.federate("rollout promote -n restarted").unwrap();
+    await_eq(phase, "Complete");
+    s.assert_settled();
+    workloads
+        .iter()
+        .for_each(|(_, object)| assert_eq!(s.across(object, "/metadata/generation"), [2; 3], "{object}"));
 }
 
 #[test]

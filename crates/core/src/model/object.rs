@@ -73,6 +73,8 @@ pub struct HubObject {
     pub replicas: Option<u32>,
     /// For a workload.
     pub workload: Option<Box<WorkloadSpec>>,
+    /// For a propagated object of a kind whose revisions the hub keeps.
+    pub revision: Option<Box<Revision>>,
     /// For a PersistentVolumeClaim, and for an object whose pods mount one.
     pub mounts: Option<Box<Mounts>>,
     /// For an object that names or selects others.
@@ -92,8 +94,6 @@ pub struct WorkloadSpec {
     pub pod_labels: Labels,
     /// The pods mount a claim, or must not overlap with their replacements.
     pub is_stateful: bool,
-    /// For a propagated object of a kind whose revisions the hub keeps.
-    pub revision: Option<Box<Revision>>,
 }
 
 /// What a Namespace on the hub says about its contents.
@@ -176,9 +176,9 @@ impl HubObject {
         self.links.as_ref().map_or(&[], |links| &links.backends)
     }
 
-    /// See [`WorkloadSpec::revision`].
+    /// The revision that the object describes now.
     pub fn revision(&self) -> Option<&Revision> {
-        self.workload.as_ref()?.revision.as_deref()
+        self.revision.as_deref()
     }
 
     /// The target and the bounds of a HorizontalPodAutoscaler.

@@ -103,11 +103,11 @@ impl HubObject {
             pod_labels: labels(workload.pod_labels.get(&object)),
             is_stateful: object["spec"]["strategy"]["type"] == "Recreate"
                 || capabilities.pod_spec.is_some_and(|pod_spec| pod_spec.mounts_claim(&object)),
-            revision: capabilities
-                .revisions
-                .filter(|_| propagated)
-                .map(|kind| kind.current_revision(key, &object).into()),
         });
+        let revision = capabilities
+            .revisions
+            .filter(|_| propagated)
+            .map(|kind| kind.current_revision(key, &object).into());
         let mounts = match capabilities.pod_spec {
             Some(pod_spec) => Mounts::of_pods(pod_spec, key, &object),
             None => kind.properties().is_volume_claim.then(|| Mounts::of_claim(key)),
@@ -154,6 +154,7 @@ impl HubObject {
             problem: annotation(keys::PROBLEM).map(str::to_owned),
             status_from: annotation(keys::STATUS_FROM).map(Box::from),
             workload: workload.map(Box::new),
+            revision,
             exposure: exposure.map(Box::new),
             namespace: namespace.map(Box::new),
             status_json: capabilities.status.map(|_| object["status"].to_string().into()),

@@ -119,7 +119,7 @@ fn look_alike(old: &HubObject, new: &HubObject, are_records_alike: fn(&Record, &
             // Naming every field makes the compiler ask whether other objects read a new one.
             let HubObject {
                 $($field,)* record, manifest, workload, version: _, generation: _, problem: _, status_json: _,
-                status_from: _,
+                status_from: _, revision: _,
             } = old;
             $(*$field == new.$field &&)* manifest.is_some() == new.manifest.is_some()
                 && match (record, &new.record) {

@@ -192,7 +192,7 @@ impl Observation {
             let mut object = object.clone();
             (object.version, object.generation, object.manifest) = (0, 0, None);
             (object.problem, object.status_json) = (None, None);
-            object.workload.iter_mut().for_each(|workload| workload.revision = None);
+            object.revision = None;
             object
         };
         snapshot.random = 0;

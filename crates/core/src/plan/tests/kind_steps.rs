@@ -57,7 +57,7 @@ fn a_deployments_revision_is_stored_shown_when_complete_and_dropped_when_orphane
     let mut snapshot = running([1, 1, 1]);
     assert_eq!(plan(&snapshot).revision, Some(RevisionWrite::Store { number: 1, over: None }));
 
-    snapshot.edit(|object| object.workload.as_mut().unwrap().revision.as_mut().unwrap().number = Some(1));
+    snapshot.edit(|object| object.revision.as_mut().unwrap().number = Some(1));
     let revision = snapshot.object.as_ref().unwrap().revision().unwrap();
     let key = revision.key(&snapshot.key);
     let mut stored = crate::model::StoredRevision {

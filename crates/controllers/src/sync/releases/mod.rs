@@ -1,7 +1,11 @@
-//! Stores the state of staged releases, and each object's stable version.
+//! Takes each staged release one step further, in periodic passes.
 //!
 //! A pass judges the members by the same plans that reconciles make, so it sees their refusals. It writes only to the hub,
 //! and the reconciles that follow act on what it has stored.
+
+mod garbage;
+mod observe;
+mod store;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -10,17 +14,16 @@ use std::{
     time::Duration,
 };
 
-use federate_api::{Key, Release, ReleasePhase, ReleaseSpec, ReleaseStatus, Rollout, keys::HUB_ONLY};
-use federate_client::{Error, Verb};
+use federate_api::{Key, ReleasePhase, ReleaseSpec, ReleaseStatus};
+use federate_client::Error;
 use federate_core::{
-    model::{CachedRelease, CachedTombstone, Stable, StoredAs},
-    plan::{Activity, Event, Staging},
+    model::CachedRelease,
+    plan::{Event, Staging},
     policy::Policy,
-    release::{self, Member, Memory, Object, Observation, Step},
+    release::{self, Memory, Step},
 };
 use federate_state::{explain::explain_for, view::PolicySnapshot};
 use futures::{StreamExt, TryStreamExt, future::join_all, stream};
-use serde_json::json;
 
 use super::{SyncController, errors::is_stale, kinds::stateful_set};
 
@@ -121,50 +124,6 @@ impl SyncController {
         scopes
     }
 
-    /// Deletes the stable versions and Releases of what is no longer staged. Returns whether there were none.
-    async fn collect_garbage(&self, scopes: &BTreeMap<Scope, Vec<(Key, Staging)>>) -> bool {
-        let (hub, client) = (&*self.view.hub, &self.view.hub_client);
-        let staged = BTreeSet::from_iter(scopes.values().flatten().map(|(key, _)| key));
-        let (mut unused, mut kept) = (Vec::new(), BTreeSet::new());
-        for (key, stable) in hub
-            .stables
-            .iter()
-            .flat_map(|cache| cache.all())
-            .filter(|(_, stable)| !staged.contains(&stable.of))
-        {
-            // Caches are not in step with each other, so one may lack an object or the Tombstone that took its place.
-            let is_gone = async |key: &Key| {
-                client.get(key).await.is_ok_and(|live| live.is_none_or(|live| live["spec"]["staged"] != true))
-            };
-            let is_unknown = hub.cache_of(stable.of.resource).is_some_and(|cache| !cache.is_synced())
-                || self.view.is_undecided(&stable.of);
-            let is_unused = !is_unknown
-                && (hub.tombstone(&stable.of).is_some() || is_gone(&CachedTombstone::key(&stable.of)).await);
-            if is_unused {
-                unused.push((key, stable.stored_as.clone()));
-            } else {
-                kept.insert((stable.spec.policy.clone(), CachedRelease::namespace_of(&stable.of).to_owned()));
-            }
-        }
-        for (key, release) in hub.releases.all() {
-            let scope = (release.spec.policy.clone(), release.spec.report.namespace.clone());
-            if !scopes.contains_key(&scope) && !kept.contains(&scope) {
-                unused.push((key, release.stored_as.clone()));
-            }
-        }
-        let is_done = unused.is_empty() && kept.is_empty();
-        stream::iter(unused)
-            .for_each_concurrent(CONCURRENCY, |(key, stored)| async move {
-                drop(self.delete(&key, &stored).await)
-            })
-            .await;
-        is_done
-    }
-
-    async fn delete(&self, key: &Key, StoredAs { uid, version }: &StoredAs) -> Result<(), Error> {
-        self.view.hub_client.call(key, Verb::Delete { uid, version: Some(*version) }).await.map(drop)
-    }
-
     fn policy<'a>(&self, (id, namespace): &Scope, policies: &'a PolicySnapshot) -> Option<&'a Arc<Policy>> {
         let is_it = |policy: &&Arc<Policy>| {
             policy.id == *id
@@ -231,133 +190,6 @@ impl SyncController {
             }
         }
         Ok(false)
-    }
-
-    /// `None` while an object changes under the pass, or a deletion has yet to be recorded.
-    fn observe_release(
-        &self,
-        objects: &[(Key, Staging)],
-        rollout: Rollout,
-        policy: Option<&Arc<Policy>>,
-        policies: &PolicySnapshot,
-    ) -> Option<Observation> {
-        let observe = |(key, _): &(Key, Staging)| {
-            let activity = |member: &Arc<str>, key: &Key| Activity {
-                cordons: self.cordons.of(member, key),
-                ..self.member_queues.of(member).activity(key)
-            };
-            let snapshot = self.view.snapshot(key, self.view.hub.kind_of(key)?, activity);
-            let is_unrecorded = snapshot
-                .object
-                .as_ref()
-                .is_some_and(|object| object.deleted_at.is_some() && object.has_our_finalizer());
-            Object::new(&snapshot, &federate_core::plan_as_recorded(&snapshot)).filter(|_| !is_unrecorded)
-        };
-        let waves = rollout.all_waves();
-        let members =
-            policies.members.iter().zip(policies.rules.cluster_infos.values()).map(|(member, info)| {
-                let mut selecting = waves.iter().filter_map(|wave| {
-                    match (&wave.clusters, info.labels_for(wave.clusters.as_ref())) {
-                        (None, _) => Some(Some(wave)),
-                        (Some(_), None) => Some(None),
-                        (Some(selector), Some(labels)) => {
-                            selector.matches(member.name(), labels).then_some(Some(wave))
-                        }
-                    }
-                });
-                Member {
-                    name: member.name().to_string(),
-                    wave: selecting.next().flatten().map(|wave| wave.name.clone()),
-                    is_online: member.with_health(|health| health.ready) && !info.paused,
-                }
-            });
-        let stored = policy.and_then(|policy| policy.stored.as_ref());
-        Some(Observation {
-            members: members.collect(),
-            objects: objects.iter().map(observe).collect::<Option<_>>()?,
-            promoted: stored.map(|stored| stored.promoted.clone()).unwrap_or_default(),
-            aborted: stored.map(|stored| stored.aborted.clone()).unwrap_or_default(),
-            now: self.view.clock.now(),
-            rollout,
-        })
-    }
-
-    async fn record(
-        &self,
-        scope: &Scope,
-        old: Option<&CachedRelease>,
-        spec: ReleaseSpec,
-        policies: &PolicySnapshot,
-    ) -> Result<(), (Key, Error)> {
-        let key = CachedRelease::key(&scope.0, &scope.1);
-        let (ReleaseStatus { id, phase, message, .. }, is_undone) = (spec.report.clone(), spec.undone);
-        let mut object = json!(Release::new(&key.name, spec));
-        object["metadata"]["labels"] = json!({HUB_ONLY: "true"});
-        let written = self.write(&self.view.hub.releases, &key, object, old.map(|old| &old.stored_as)).await;
-        written.map_err(|error| (key, error))?;
-        if is_undone && old.is_some_and(|old| !old.spec.undone) {
-            self.metrics.count_rollback();
-        }
-        self.triggers.enqueue_release(&scope.1);
-        if !id.is_empty() && old.is_some_and(|old| old.spec.report.phase != phase) {
-            let (reason, is_warning) = match phase {
-                ReleasePhase::AwaitingApproval => ("AwaitingApproval", false),
-                ReleasePhase::Complete => ("Released", false),
-                ReleasePhase::Halted => ("Halted", true),
-                ReleasePhase::RolledBack => ("RolledBack", true),
-                _ => return Ok(()),
-            };
-            let event = Event::normal(reason, format!("Release {id} in {:?}: {message}", scope.1));
-            self.announce(scope, policies, Event { is_warning, ..event }).await;
-        }
-        Ok(())
-    }
-
-    /// Stores the hub's version as the stable one, or with `is_kept` false deletes the stable one.
-    async fn store(
-        &self,
-        Object { key: of, staging, .. }: &Object,
-        is_kept: bool,
-    ) -> Result<(), (Key, Error)> {
-        let (hub, key) = (&*self.view.hub, Stable::key(of));
-        let old = hub.stable(of);
-        let manifest = hub.object(of).and_then(|object| object.manifest.clone()).filter(|manifest| {
-            Some(Stable::version_of(manifest.digest, &staging.overrides, staging.restart.as_deref()))
-                == staging.version
-        });
-        let result = match (manifest, &old) {
-            (Some(manifest), _) if is_kept => {
-                let object = Stable::render(
-                    of,
-                    &staging.policy,
-                    manifest.content(),
-                    &staging.overrides,
-                    staging.restart.clone(),
-                );
-                self.write(hub.stables_for(of), &key, object, old.as_ref().map(|old| &old.stored_as)).await
-            }
-            (_, Some(old)) if !is_kept => self
-                .delete(&key, &old.stored_as)
-                .await
-                .or_else(|error| if error.code() == Some(404) { Ok(()) } else { Err(error) }),
-            _ => Ok(()),
-        };
-        result.map_err(|error| (key, error))
-    }
-
-    async fn write<T>(
-        &self,
-        cache: &federate_state::cache::Cache<T>,
-        key: &Key,
-        object: serde_json::Value,
-        old: Option<&StoredAs>,
-    ) -> Result<(), Error> {
-        let mut object = key.object(object);
-        let Some(old) = old else {
-            return cache.write(&self.view.hub_client, key, Verb::Create(&object)).await;
-        };
-        object["metadata"]["resourceVersion"] = old.version.to_string().into();
-        cache.write(&self.view.hub_client, key, Verb::Replace(&object)).await
     }
 
     /// Nothing waits for these requests, since a member may hang.

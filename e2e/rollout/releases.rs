@@ -89,6 +89,42 @@ fn every_kind_of_workload_restarts_with_its_config_map_in_the_canary_alone() {
 }
 
 #[test]
+fn a_fix_replaces_the_pod_that_a_halted_release_has_broken() {
+    const DB: &str = "statefulsets/db";
+    let s = Scenario::duplicated(shared(), "halted");
+    s.hub.apply(&workload("StatefulSet", "db", 1));
+    s.await_rollout(DB);
+    s.set_policy(&placement("db", json!({"rollout": {"maxClusters": 1, "progressDeadline": "3s"}})));
+    let phase = || s.hub.field("placements/db", RELEASE)["phase"].clone();
+    await_eq(phase, "Complete");
+    s.hub.kubectl("set image statefulset/db app=broken");
+    await_eq(phase, "Halted");
+    await_eq(|| s.members[0].field("pods/db-0", "/spec/containers/0/image"), "broken");
+    s.set_policy(&placement("db", json!({"rollout": {"maxClusters": 1}})));
+    s.hub.kubectl("set image statefulset/db app=app:2");
+    await_eq(phase, "Complete");
+    assert_eq!(s.across("pods/db-0", "/spec/containers/0/image"), ["app:2"; 3]);
+}
+
+#[test]
+fn copies_that_are_only_in_forbidden_members_go_once_that_is_approved() {
+    let s = Scenario::divided(shared(), "forbidden");
+    s.set_policy(&placement("tenant", on(&[3])));
+    s.hub.apply(&deployment("web", 2));
+    s.await_rollout(WEB);
+    let mut platform = on(&[1, 2]);
+    (platform["enforced"], platform["resources"]) =
+        (true.into(), json!([{"namespace": "forbidden", "kind": "Deployment"}]));
+    s.set_policy(&cluster_placement("forbidden", platform));
+    s.await_event("an enforced policy allows none of its members");
+    assert_eq!(s.presence(WEB), [false, false, true]);
+    s.federate("approve clusterplacement/forbidden").unwrap();
+    await_eq(|| s.presence(WEB), [false; 3]);
+    s.set_policy(&placement("tenant", on(&[2, 3])));
+    await_eq(|| s.split(WEB), [-1, 2, -1]);
+}
+
+#[test]
 fn invalid_waves_are_refused_with_the_reason() {
     let s = Scenario::shared("invalid-waves");
     let wave = |name: &str| json!({"name": name, "clusters": {"names": ["member-1"]}});

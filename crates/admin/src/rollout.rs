@@ -159,6 +159,13 @@ impl Selection {
     /// Asks for the release to be rolled back, and returns it.
     pub async fn abort(&self, hub: &Client, id: Option<&str>) -> Result<PolicyRelease, CommandError> {
         let release = self.under_way(hub, id).await?;
+        if release.status.phase == Phase::Progressing
+            && release.status.waves.iter().all(|wave| ["Done", "Skipped"].contains(&&*wave.state))
+        {
+            return Err(CommandError::Refused(
+                "every wave has ended; to take the release back, apply the earlier manifests".into(),
+            ));
+        }
         annotate(hub, &release, ABORT, release.status.id.clone()).await?;
         Ok(release)
     }

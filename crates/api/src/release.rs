@@ -40,6 +40,9 @@ pub struct ReleaseSpec {
     /// Those of them that were given it last.
     #[serde(default, skip_serializing_if = "Names::is_empty")]
     pub batch: Names,
+    /// The waves that have begun, and so need no further approval.
+    #[serde(default, skip_serializing_if = "Names::is_empty")]
+    pub entered: Names,
     /// The waves that have ended.
     #[serde(default, skip_serializing_if = "Names::is_empty")]
     pub passed: Names,
@@ -49,6 +52,9 @@ pub struct ReleaseSpec {
     /// Why the release has failed or was aborted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// It has taken the place of a release that some members had, whose pods may be broken.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub supersedes: bool,
     /// The members are to return to the stable versions.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub undone: bool,
@@ -76,9 +82,9 @@ pub struct ReleaseChange {
     /// For an object that no member had: since when a release has brought it. Only later copies are removed by a rollback.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_since: Option<Time>,
-    /// The object had a stable version when the release began.
+    /// The change is to a ConfigMap's or Secret's data, so the workloads that use it restart.
     #[serde(default, skip_serializing_if = "Not::not")]
-    pub had_stable: bool,
+    pub restarts_users: bool,
     /// The object asked for pods during the release, so it does not pass with none.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub had_pods: bool,
@@ -167,7 +173,7 @@ pub struct StableVersionSpec {
     pub object: ObjectRef,
     /// The policy that released it.
     pub policy: String,
-    /// Its content without replicas, as JSON text.
+    /// Its content without replicas, as JSON that is compressed with gzip and then in base64.
     pub content: String,
     /// The policy's overrides that selected it, as JSON text.
     pub overrides: String,

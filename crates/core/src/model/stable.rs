@@ -1,5 +1,7 @@
 //! The cached forms of a staged release: its state, and each object's stable version.
 
+use std::io::Read;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use federate_api::{
     Key, ObjectRef, Override, ReleaseSpec, Resource, StableVersionSpec,
@@ -7,10 +9,17 @@ use federate_api::{
     resource_version,
     resources::{RELEASE, STABLE_VERSION},
 };
+use flate2::{
+    Compression,
+    read::{GzDecoder, GzEncoder},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Digest, linked, remove, text};
+
+/// More than the JSON of any object that an API server stores.
+const MAX_CONTENT_BYTES: u64 = 16 << 20;
 
 /// The UID and resource version of an object in `federate-system`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -102,7 +111,7 @@ impl Stable {
             restart,
         };
         key.object(match data {
-            None => json!({"metadata": {"labels": {HUB_ONLY: "true"}}, "spec": spec}),
+            None => json!({"metadata": {"labels": {HUB_ONLY: "true"}}, "spec": StableVersionSpec { content: compress(&spec.content), ..spec }}),
             Some(data) => json!({
                 "metadata": {
                     "labels": {HUB_ONLY: "true", keys::STABLE_VERSION: "true"},
@@ -120,7 +129,10 @@ impl Stable {
             true => {
                 serde_json::from_str(text(&object["metadata"]["annotations"][keys::STABLE_VERSION])).ok()?
             }
-            false => serde_json::from_value(object["spec"].take()).ok()?,
+            false => {
+                let spec: StableVersionSpec = serde_json::from_value(object["spec"].take()).ok()?;
+                StableVersionSpec { content: decompress(&spec.content)?, ..spec }
+            }
         };
         let mut content: serde_json::Map<String, Value> = serde_json::from_str(&spec.content).ok()?;
         if is_secret {
@@ -137,10 +149,33 @@ impl Stable {
         Some(Self { of, stored_as: StoredAs::read(&object)?, spec, overrides, version })
     }
 
+    /// Whether another version of an object that has no containers gives members the same but for labels and annotations.
+    pub fn differs_only_in_metadata(&self, mut content: Value, overrides: &[Override]) -> bool {
+        let mut own = self.content();
+        for object in [&mut own, &mut content] {
+            remove(object, "metadata");
+        }
+        let is_patch = |rule: &&Override| rule.images.is_none();
+        own == content && self.overrides.iter().filter(is_patch).eq(overrides.iter().filter(is_patch))
+    }
+
     /// The content as a tree.
     pub fn content(&self) -> Value {
         serde_json::from_str(&self.spec.content).unwrap_or_default()
     }
+}
+
+/// JSON within JSON is escaped twice, which would take a large ConfigMap past the size of an object.
+fn compress(text: &str) -> String {
+    let mut bytes = Vec::new();
+    // Reading from memory cannot fail.
+    let _ = GzEncoder::new(text.as_bytes(), Compression::fast()).read_to_end(&mut bytes);
+    BASE64_STANDARD.encode(bytes)
+}
+
+fn decompress(stored: &str) -> Option<String> {
+    std::io::read_to_string(GzDecoder::new(&*BASE64_STANDARD.decode(stored).ok()?).take(MAX_CONTENT_BYTES))
+        .ok()
 }
 
 /// Turns the data of a Secret into that of its stable version. Values go under their position, and the keys and the
@@ -162,6 +197,19 @@ fn unpack(packed: &Value) -> Option<(serde_json::Map<String, Value>, String)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_largest_config_map_fits_however_it_is_escaped() {
+        let text = String::from_iter((0..125_000).map(|line| format!("\"{:05}\"\n", line * 7919 % 99_991)));
+        let stored = Stable::render(
+            &linked::CONFIG_MAP.key("shop", "big"),
+            "",
+            json!({"data": {"a": text}}),
+            &[],
+            None,
+        );
+        assert!(stored.to_string().len() < 1 << 20);
+    }
 
     #[test]
     fn a_stored_version_reads_back_whole_and_a_secrets_values_are_only_in_data() {

@@ -31,6 +31,8 @@ pub struct Staging {
     pub release: Option<Arc<CachedRelease>>,
     /// What a rollback does about the object.
     pub undo: Undo,
+    /// See [`ReleaseChange::restarts_users`].
+    pub restarts_users: bool,
 }
 
 /// What a rollback can do about one change.
@@ -45,12 +47,26 @@ pub enum Undo {
 }
 
 impl Undo {
-    /// `object` is `None` for a deletion.
-    pub fn of(kind: &dyn Kind, key: &Key, object: Option<&HubObject>, has_stable: bool) -> Self {
+    /// `object` is `None` for a deletion. `is_relabelled` says whether only its labels and annotations have changed, as when a
+    /// chart has a new version.
+    pub fn of(
+        kind: &dyn Kind,
+        key: &Key,
+        object: Option<&HubObject>,
+        has_stable: bool,
+        is_relabelled: impl FnOnce() -> bool,
+    ) -> Self {
         let runs_once = object.map_or(kind.capabilities().run_once.is_some(), HubObject::runs_once);
         let is_volume = kind.properties().is_volume_claim || key.resource.is("", "PersistentVolume");
         match object {
-            _ if runs_once || is_volume || kind.is_permanent() => Self::Halt,
+            _ if runs_once => Self::Halt,
+            _ if is_volume || kind.is_permanent() => {
+                if is_relabelled() {
+                    Self::Revert
+                } else {
+                    Self::Halt
+                }
+            }
             None if kind.is_custom() => Self::Halt,
             Some(object) if !has_stable && (kind.is_custom() || key.is_namespace() || object.adopts) => {
                 Self::Leave

@@ -27,15 +27,17 @@ pub enum ApprovalReason {
     Custom,
     /// The object is a quota or limit range, in a member that a Placement of its namespace selects.
     Limit,
+    /// An enforced policy allows none of the object's members.
+    Nowhere,
 }
 
 impl ApprovalReason {
     /// Why an object's removal from the `removed` members always needs approval, if it does. `observed` are the members
-    /// that the object leaves because their zones, region or cloud changed.
+    /// that the object leaves because their zones, region or cloud changed. `is_last` says that no member is left.
     pub fn of(
         subject: Subject<'_>,
         policy: Option<&Policy>,
-        removed: &Names,
+        (removed, is_last): (&Names, bool),
         observed: Names,
         rules: &Rules,
     ) -> Option<Self> {
@@ -52,6 +54,7 @@ impl ApprovalReason {
             () if subject.is_custom => Self::Custom,
             () if has_data(subject) => Self::Data,
             () if limits::is_needed_in(subject.key, removed, rules) => Self::Limit,
+            () if is_last && policy.is_some_and(|policy| policy.spec.enforced) => Self::Nowhere,
             () => return None,
         })
     }
@@ -68,6 +71,7 @@ impl std::fmt::Display for ApprovalReason {
             Self::UnknownNames(names) => write!(f, "its policy names {}, which is no member", list(names)),
             Self::Data => f.write_str("it holds or uses data there"),
             Self::Custom => f.write_str("a custom resource may own data there"),
+            Self::Nowhere => f.write_str("an enforced policy allows none of its members"),
             Self::Limit => f.write_str("a Placement can run pods there, which it limits"),
         }
     }

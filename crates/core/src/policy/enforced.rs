@@ -28,6 +28,17 @@ pub fn narrow(subject: Subject<'_>, target: Target, rules: &Rules) -> Result<Tar
         None => rules.cluster_infos.keys().filter(is_allowed).cloned().collect(),
     };
     if members.is_empty() && target.members.as_ref().is_none_or(|members| !members.is_empty()) {
+        // Selecting only forbidden members must not keep copies in them. A bound that allows no member at all is a mistake.
+        let record = object.record().filter(|_| rules.cluster_infos.keys().any(|name| is_allowed(&name)));
+        let (kept, forbidden): (Names, Names) = rules
+            .cluster_infos
+            .keys()
+            .filter(|name| record.is_some_and(|record| record.includes(name)))
+            .cloned()
+            .partition(|name| is_allowed(&name));
+        if !forbidden.is_empty() {
+            return Ok(Target { members: Some(kept), ..target });
+        }
         let names = Vec::from_iter(bounding.iter().map(|policy| &*policy.id)).join(" and ");
         return Err(Event::warning(
             "NoMembers",

@@ -128,7 +128,7 @@ pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Ti
     let hold = ApprovalReason::of(
         subject,
         forbidding.or(policy.as_ref()).map(|own| &**own),
-        &removed,
+        (&removed, target.as_ref().is_ok_and(|target| target.members.as_ref().is_some_and(Names::is_empty))),
         observed,
         rules,
     );

@@ -14,21 +14,26 @@ use crate::{model::Digest, plan::name_some};
 const QUIET: SignedDuration = SignedDuration::from_secs(3);
 
 /// What to write.
-#[derive(Debug, PartialEq)]
 pub enum Step {
     /// Nothing, for now.
     Wait,
     /// The Release.
     Record(Box<ReleaseSpec>),
-    /// These objects' stable versions: the hub's version where the flag is set, and otherwise none.
-    Store(Vec<(Key, bool)>),
+    /// These objects' stable versions. `None` deletes one.
+    Store(Vec<(Key, Option<Object>)>),
 }
 
 /// The next step for the stored release.
 pub fn next(stored: &ReleaseSpec, seen: &Observation, memory: &mut Memory) -> Step {
     let mut release = ReleaseSpec { rollout: seen.rollout.clone(), ..stored.clone() };
+    let is_as_released =
+        |object: &Object| object.change(stored).is_some_and(|change| object.staging.is_version_of(change));
+    memory.released.retain(|_, object| is_as_released(object));
+    let released = seen.objects.iter().filter(|object| is_as_released(object));
+    memory.released.extend(released.map(|object| (object.key.clone(), object.clone())));
     if release.completing {
-        let writes = Vec::from_iter(seen.objects.iter().filter_map(|object| stabilize(object, stored)));
+        let writes =
+            Vec::from_iter(seen.objects.iter().filter_map(|object| stabilize(object, stored, memory)));
         if !writes.is_empty() {
             return Step::Store(writes);
         }
@@ -38,8 +43,9 @@ pub fn next(stored: &ReleaseSpec, seen: &Observation, memory: &mut Memory) -> St
     let is_first_stable = |object: &&Object| {
         object.staging.stable.is_none() && object.change(stored).is_none() && object.is_everywhere
     };
-    let first =
-        Vec::from_iter(seen.objects.iter().filter(is_first_stable).map(|object| (object.key.clone(), true)));
+    let first = Vec::from_iter(
+        seen.objects.iter().filter(is_first_stable).map(|object| (object.key.clone(), Some(object.clone()))),
+    );
     if !first.is_empty() {
         return Step::Store(first);
     }
@@ -77,13 +83,14 @@ pub fn next(stored: &ReleaseSpec, seen: &Observation, memory: &mut Memory) -> St
     if release == *stored { Step::Wait } else { Step::Record(release.into()) }
 }
 
-/// The write that makes a completed change stable. If the object has been edited since, the version that members have is
-/// lost, and the older stable version must not be sent to them.
-fn stabilize(object: &Object, release: &ReleaseSpec) -> Option<(Key, bool)> {
-    let (change, staging) = (object.change(release)?, &object.staging);
-    let stable = staging.stable.as_ref().map(|stable| stable.version.to_string());
-    let is_storable = staging.is_version_of(change) && change.version.is_some();
-    (stable != change.version && (is_storable || stable.is_some())).then(|| (object.key.clone(), is_storable))
+/// The write that makes a completed change stable. If the object has been edited since and the controller has restarted, the
+/// version that members have is lost, and the older stable version must not be sent to them.
+fn stabilize(object: &Object, release: &ReleaseSpec, memory: &Memory) -> Option<(Key, Option<Object>)> {
+    let change = object.change(release)?;
+    let stable = object.staging.stable.as_ref().map(|stable| stable.version.to_string());
+    let released = memory.released.get(&object.key).filter(|_| change.version.is_some());
+    (stable != change.version && (released.is_some() || stable.is_some()))
+        .then(|| (object.key.clone(), released.cloned()))
 }
 
 fn finished(release: ReleaseSpec, message: &str) -> ReleaseSpec {
@@ -101,7 +108,7 @@ fn begin(last: &ReleaseSpec, changed: &[&Object], seen: &Observation) -> Release
         let change = ReleaseChange {
             version: object.staging.version.map(|version| version.to_string()),
             new_since: earlier.or_else(now),
-            had_stable: object.staging.stable.is_some(),
+            restarts_users: object.staging.restarts_users,
             had_pods: object.has_pods == Some(true),
         };
         (object.entry(), change)
@@ -125,6 +132,7 @@ fn begin(last: &ReleaseSpec, changed: &[&Object], seen: &Observation) -> Release
     release.report = ReleaseStatus { id, objects, phase: Phase::Pending, ..release.report };
     ReleaseSpec {
         changes,
+        supersedes: !last.reached.is_empty(),
         excused: seen.objects.iter().filter(was_unwell).map(Object::entry).collect(),
         ..release
     }

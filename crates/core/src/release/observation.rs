@@ -1,12 +1,15 @@
 //! The input of one step of a release.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use federate_api::{Key, ReleaseChange, ReleaseSpec, Rollout};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Verdict;
-use crate::plan::{MemberView, Plan, Snapshot, Staging};
+use crate::{
+    model::Manifest,
+    plan::{MemberView, Plan, Snapshot, Staging},
+};
 
 /// One policy's objects in one namespace, at one moment.
 pub struct Observation {
@@ -42,6 +45,8 @@ pub struct Object {
     pub key: Key,
     /// Its versions.
     pub staging: Staging,
+    /// The content of the hub's version; `None` for a deletion.
+    pub manifest: Option<Arc<Manifest>>,
     /// Each member that has or should have a copy. A verdict on one that is offline means nothing.
     pub verdicts: BTreeMap<String, Verdict>,
     /// For each member with a copy that counts pods: whether all are available, and whether it asks for any.
@@ -79,6 +84,7 @@ impl Object {
         Some(Self {
             key: snapshot.key.clone(),
             staging: snapshot.staging.as_deref()?.clone(),
+            manifest: object.and_then(|object| object.manifest.clone()),
             verdicts: members
                 .map(|member| (member.name.to_string(), Verdict::of(snapshot, plan, member)))
                 .collect(),
@@ -107,9 +113,11 @@ impl Object {
     }
 }
 
-/// What the controller remembers of one release between steps. Losing it only restarts timers.
-#[derive(Debug, Default)]
+/// What the controller remembers of one release between steps. Losing it restarts timers.
+#[derive(Default)]
 pub struct Memory {
+    /// The objects as the release has them, since a user may edit one before it is stored as stable.
+    pub(super) released: BTreeMap<Key, Object>,
     /// The edits that have yet to be recorded, and since when they have stayed the same.
     pub(super) edits: Option<(BTreeMap<String, Option<String>>, Timestamp)>,
     /// The release, its size and its direction, to which the timers below belong.

@@ -38,12 +38,14 @@ impl Run {
             stable: Stable::read(&Stable::key(&key), stored).map(Arc::new),
             release: None,
             undo: Undo::Revert,
+            restarts_users: false,
         };
         let wave = |name| json!({"name": name, "soak": format!("{SOAK}s")});
         let rollout = json!({"waves": [wave("canary"), wave("main")], "maxClusters": max_clusters, "progressDeadline": "8s"});
         let object = Object {
             key,
             staging,
+            manifest: None,
             verdicts: BTreeMap::new(),
             conditions: BTreeMap::new(),
             has_copies: true,

@@ -264,19 +264,22 @@ impl<'a> Stepper<'a> {
             let id = &self.release.report.id;
             let is_promoted =
                 self.seen.promoted.iter().any(|entry| entry == id || *entry == format!("{id}/{}", wave.name));
-            if wave.approval && !(has_begun || is_passed || is_promoted) {
+            if wave.approval && !is_promoted && !self.release.entered.contains(&wave.name) {
                 return self.report(
                     Phase::AwaitingApproval,
                     format!("The wave {} waits for `federate rollout promote`.", wave.name),
                 );
             }
+            self.release.entered.insert(wave.name.clone());
             let waiting = members
                 .iter()
                 .copied()
                 .filter(|member| member.is_online && !self.release.reached.contains(&member.name));
             let waiting = Vec::from_iter(waiting);
             if !waiting.is_empty() {
-                return self.reach(waiting);
+                // A member that has come back, or has been moved to this wave, has yet to soak.
+                self.release.passed.remove(&wave.name);
+                return self.reach(waiting, wave.name == waves[0].name);
             }
             if self.release.reached.is_empty() {
                 return self.wait(
@@ -315,13 +318,24 @@ impl<'a> Stepper<'a> {
     }
 
     /// Members that are unwell go first, since the release may be their fix. Those with no pods go last, since they prove
-    /// nothing.
-    fn reach(&mut self, mut members: Vec<&Member>) {
+    /// nothing. If the first wave has run no pod of a changed workload, one member tries that workload before the others.
+    fn reach(&mut self, mut members: Vec<&Member>, is_first_wave: bool) {
         members.sort_by_cached_key(|member| {
             let verdicts =
                 Vec::from_iter(self.changed().filter_map(|object| object.conditions.get(&member.name)));
             (verdicts.iter().all(|(is_well, _)| *is_well), verdicts.iter().all(|(_, has_pods)| !has_pods))
         });
+        let has_pods_in =
+            |object: &Object, name: &str| object.conditions.get(name).is_some_and(|(_, has_pods)| *has_pods);
+        let is_untried = |object: &&Object| {
+            !is_first_wave && !self.release.reached.iter().any(|name| has_pods_in(object, name))
+        };
+        let untried = Vec::from_iter(self.changed().filter(is_untried));
+        if let Some(first) =
+            members.iter().find(|member| untried.iter().any(|object| has_pods_in(object, &member.name)))
+        {
+            members = vec![first];
+        }
         members.truncate(self.seen.rollout.max_clusters.map_or(usize::MAX, |most| most as usize));
         let batch = Names::from_iter(members.iter().map(|member| member.name.clone()));
         self.release.reached.extend(batch.iter().cloned());

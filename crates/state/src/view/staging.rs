@@ -13,6 +13,10 @@ use serde_json::json;
 
 use super::{PolicySnapshot, View};
 
+fn is_config(key: &Key) -> bool {
+    [linked::CONFIG_MAP, linked::SECRET].contains(&key.resource)
+}
+
 impl View {
     /// `None` unless the object's changes go through waves. `decision` is that of a live object.
     pub(super) fn staging(
@@ -27,10 +31,7 @@ impl View {
         };
         let mut staging = self.staged_content(key, object, decision?)?;
         if let (Some(release), Some(_)) = (&staging.release, object.revision()) {
-            let configs = object
-                .uses()
-                .iter()
-                .filter(|used| [linked::CONFIG_MAP, linked::SECRET].contains(&used.resource));
+            let configs = object.uses().iter().filter(|used| is_config(used));
             let changed = configs.filter_map(|used| self.changed_config(used, &staging.policy, policies));
             let changed = Vec::from_iter(changed);
             if !changed.is_empty() {
@@ -95,9 +96,16 @@ impl View {
             Some(stable) => stable.spec.restart.clone(),
             None => object.record().and_then(|record| record.restarted_for.clone()),
         };
+        let version = Stable::version_of(manifest.digest, &overrides, restart.as_deref());
+        let is_relabelled = || {
+            stable.as_ref().is_some_and(|stable| {
+                stable.version == version || stable.differs_only_in_metadata(manifest.content(), &overrides)
+            })
+        };
         Some(Staging {
-            version: Some(Stable::version_of(manifest.digest, &overrides, restart.as_deref())),
-            undo: Undo::of(self.hub.kind_of(key)?, key, Some(object), stable.is_some()),
+            version: Some(version),
+            undo: Undo::of(self.hub.kind_of(key)?, key, Some(object), stable.is_some(), is_relabelled),
+            restarts_users: is_config(key) && stable.is_some() && !is_relabelled(),
             release: self.hub.release(policy, namespace),
             policy: policy.clone(),
             overrides,
@@ -128,7 +136,8 @@ impl View {
             overrides: Vec::new(),
             restart: None,
             release: self.hub.release(&stable.spec.policy, &key.namespace),
-            undo: Undo::of(self.hub.kind_of(key)?, key, None, true),
+            undo: Undo::of(self.hub.kind_of(key)?, key, None, true, || false),
+            restarts_users: is_config(key),
             stable: Some(stable),
         })
     }
@@ -146,9 +155,9 @@ impl View {
         let release = self.hub.release(policy, &key.namespace).filter(|release| release.spec.completing);
         let is_being_stored = release.is_some_and(|release| {
             let change = release.spec.changes.get(&federate_api::ReleaseSpec::entry_for(key));
-            change.is_some_and(|change| change.had_stable && change.version == version)
+            change.is_some_and(|change| change.restarts_users && change.version == version)
         });
-        let is_edited = staging.is_some_and(|staging| staging.stable.is_some() && staging.is_changed());
+        let is_edited = staging.is_some_and(|staging| staging.restarts_users);
         (is_edited || is_being_stored).then(|| (key.to_string(), version))
     }
 }

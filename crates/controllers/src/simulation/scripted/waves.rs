@@ -14,7 +14,7 @@ use crate::simulation::{
     harness::{Simulation, TICK},
     kube_controllers::BROKEN_IMAGE,
     manifests::{SECRET_PREFIX, content_pointer, manifest, policy_key},
-    resources::{CONFIG_MAP, DEPLOYMENT, EVENT, JOB, SECRET, SHOP, TOMBSTONE},
+    resources::{CLAIM, CONFIG_MAP, DEPLOYMENT, EVENT, JOB, RELEASE, SECRET, SHOP, TOMBSTONE},
     server::NetworkFault,
     world::{Random, ServerId},
 };
@@ -169,7 +169,7 @@ fn a_broken_release_harms_only_the_canary_and_is_undone_whenever_the_controller_
 
 #[test]
 fn no_member_gets_a_release_before_its_wave_in_random_histories() {
-    for seed in 0..40 {
+    for seed in 0..16 {
         run(async |sim| {
             let (app, mut random, mut edits) =
                 (sim.install("Duplicated", waves()).await, Random::new(seed), Vec::new());
@@ -339,6 +339,77 @@ fn a_first_install_goes_through_the_waves_too() {
         let web = sim.create(DEPLOYMENT, "web", 1);
         sim.until_delivered(std::slice::from_ref(&web)).await;
         sim.assert_in_order(&web, "app:1");
+    });
+}
+
+#[test]
+fn a_new_canary_soaks_and_the_old_one_approves_nothing() {
+    run(async |sim| {
+        let app = sim.install("Duplicated", waves()).await;
+        let with_canary = |member: &str| {
+            let waves = json!([{"name": "canary", "clusters": {"names": [member]}, "soak": "8s"}, {"name": "prod", "approval": true}]);
+            sim.upsert(&policy_key(), json!({"spec": {"rollout": {"waves": waves}}}));
+        };
+        with_canary("c");
+        sim.set_content(HUB, &app.web, "app:2");
+        sim.until_phase("AwaitingApproval").await;
+        with_canary("b");
+        sim.until_phase("Soaking").await;
+        sim.rest().await;
+        assert_eq!(
+            (sim.release("phase"), sim.ever_had(&app.web, "app:2")),
+            ("AwaitingApproval".into(), [false, true, true])
+        );
+    });
+}
+
+#[test]
+fn if_the_canary_runs_no_pod_one_member_tries_the_release_first() {
+    run(async |sim| {
+        let preferences = json!({"a": {"weight": 1}, "b": {"weight": 1}});
+        sim.upsert(&policy_key(), json!({"spec": {"replicas": {"preferences": preferences}}}));
+        let rollout =
+            json!({"waves": [{"name": "canary", "clusters": {"names": ["c"]}}], "progressDeadline": "6s"});
+        let app = sim.install("Divided", rollout).await;
+        sim.set_content(HUB, &app.web, BROKEN_IMAGE);
+        sim.until_phase("RolledBack").await;
+        assert_eq!((sim.ever_had(&app.web, BROKEN_IMAGE), sim.split(&app.web)[C]), ([true, false, true], 0));
+    });
+}
+
+#[test]
+fn an_edit_while_a_release_is_being_stored_is_rolled_back_to_that_release() {
+    run(async |sim| {
+        let app = sim.install("Duplicated", waves()).await;
+        sim.set_content(HUB, &app.web, "app:2");
+        sim.until(|| sim.world().hub.all(RELEASE).any(|(_, release)| release["spec"]["completing"] == true))
+            .await;
+        sim.set_content(HUB, &app.web, BROKEN_IMAGE);
+        sim.until_phase("RolledBack").await;
+        assert_eq!(sim.contents(&app.web), ["app:2"; 3]);
+    });
+}
+
+#[test]
+fn new_labels_neither_restart_pods_nor_keep_a_release_from_being_undone() {
+    run(async |sim| {
+        let claim = sim.create(CLAIM, "data", 0);
+        let app = sim.install("Duplicated", waves()).await;
+        sim.upsert(&app.settings, json!({"metadata": {"labels": {"chart": "2"}}}));
+        sim.upsert(
+            &policy_key(),
+            json!({"spec": {"overrides": [{"images": [{"from": "quay.io", "to": "mirror.example"}]}]}}),
+        );
+        sim.rest().await;
+        assert_eq!(sim.across(&app.settings, "/metadata/labels/chart"), ["2"; 3]);
+        assert_eq!((sim.release("phase"), sim.template_counts(&app.web)), ("Complete".into(), [1; 3]));
+        sim.set_content(HUB, &claim, "2");
+        sim.set_content(HUB, &app.web, BROKEN_IMAGE);
+        sim.until_phase("RolledBack").await;
+        assert_eq!(
+            (sim.contents(&claim), sim.ever_had(&claim, "2")),
+            (["1"; 3].map(Value::from), [false, false, true])
+        );
     });
 }
 

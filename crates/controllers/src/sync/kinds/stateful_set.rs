@@ -42,7 +42,7 @@ pub async fn mark_claims(member: &Client, key: &Key, uid: &str, federation: &str
     Ok(())
 }
 
-/// Deletes the pods that keep our copy from returning to an earlier template. Its controller waits for a pod to become
+/// Deletes the pods that keep our copy from leaving a bad template. Its controller waits for a pod to become
 /// ready before it replaces it, so one that a bad template has broken would stay for good.
 pub async fn delete_stuck_pods(member: &Client, key: &Key, uid: &str) -> Result<(), Error> {
     let set = member.get(key).await?.unwrap_or_default();

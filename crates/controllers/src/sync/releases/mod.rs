@@ -164,17 +164,21 @@ impl SyncController {
             return self.record(scope, None, spec, policies).await.map(|()| false);
         };
         // An object that has passed from another policy unchanged must name this one, for its deletion to be staged.
-        let has_passed = |(_, own): &&(Key, Staging)| {
+        let has_passed = |own: &Staging| {
             !own.is_changed() && own.stable.as_ref().is_some_and(|stable| stable.spec.policy != scope.0)
         };
-        let passed = Vec::from_iter(objects.iter().filter(has_passed).map(|(key, _)| (key.clone(), true)));
         let is_complete =
             stored.spec.report.phase == ReleasePhase::Complete && stored.spec.rollout == rollout;
-        if is_complete && passed.is_empty() && objects.iter().all(|(_, staging)| !staging.is_changed()) {
+        if is_complete && objects.iter().all(|(_, staging)| !staging.is_changed() && !has_passed(staging)) {
             return Ok(true);
         }
         let Some(seen) = self.observe_release(objects, rollout, policy, policies) else { return Ok(false) };
-        if stored.spec.undone && stored.spec.report.phase != ReleasePhase::RolledBack {
+        let passed = seen.objects.iter().filter(|object| has_passed(&object.staging));
+        let passed = Vec::from_iter(passed.map(|object| (object.key.clone(), Some(object.clone()))));
+        let is_at_rest = [ReleasePhase::RolledBack, ReleasePhase::Halted].contains(&stored.spec.report.phase);
+        if (stored.spec.undone && stored.spec.report.phase != ReleasePhase::RolledBack)
+            || (stored.spec.supersedes && !is_at_rest)
+        {
             self.replace_stuck_pods(&stored.spec, objects);
         }
         match if passed.is_empty() { release::next(&stored.spec, &seen, memory) } else { Step::Store(passed) }
@@ -182,10 +186,8 @@ impl SyncController {
             Step::Wait => {}
             Step::Record(spec) => self.record(scope, Some(&stored), *spec, policies).await?,
             Step::Store(writes) => {
-                let writes = writes.into_iter().filter_map(|(key, is_kept)| {
-                    Some((seen.objects.iter().find(|own| own.key == key)?, is_kept))
-                });
-                let writes = Vec::from_iter(writes.map(|(object, is_kept)| self.store(object, is_kept)));
+                let writes =
+                    Vec::from_iter(writes.into_iter().map(|(key, version)| self.store(key, version)));
                 stream::iter(writes).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
             }
         }
@@ -194,10 +196,9 @@ impl SyncController {
 
     /// Nothing waits for these requests, since a member may hang.
     fn replace_stuck_pods(&self, release: &ReleaseSpec, objects: &[(Key, Staging)]) {
-        let is_undone_set = |(key, staging): &&(Key, Staging)| {
-            key.resource.is("apps", "StatefulSet") && staging.is_changed() && staging.stable.is_some()
-        };
-        for (key, _) in objects.iter().filter(is_undone_set) {
+        let is_changed_set =
+            |(key, staging): &&(Key, Staging)| key.resource.is("apps", "StatefulSet") && staging.is_changed();
+        for (key, _) in objects.iter().filter(is_changed_set) {
             for member in release.reached.iter().filter_map(|name| self.view.fleet.member(name)) {
                 if let (Some(client), Some(copy)) =
                     (member.client_for(key), member.get(key).present().filter(|copy| !copy.is_rolled_out()))

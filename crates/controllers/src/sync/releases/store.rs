@@ -45,30 +45,22 @@ impl SyncController {
         Ok(())
     }
 
-    /// Stores the hub's version as the stable one, or with `is_kept` false deletes the stable one.
-    pub(super) async fn store(
-        &self,
-        Object { key: of, staging, .. }: &Object,
-        is_kept: bool,
-    ) -> Result<(), (Key, Error)> {
-        let (hub, key) = (&*self.view.hub, Stable::key(of));
-        let old = hub.stable(of);
-        let manifest = hub.object(of).and_then(|object| object.manifest.clone()).filter(|manifest| {
-            Some(Stable::version_of(manifest.digest, &staging.overrides, staging.restart.as_deref()))
-                == staging.version
-        });
-        let result = match (manifest, &old) {
-            (Some(manifest), _) if is_kept => {
+    /// Stores a version as an object's stable one, or deletes the stable one.
+    pub(super) async fn store(&self, of: Key, version: Option<Object>) -> Result<(), (Key, Error)> {
+        let (hub, key) = (&*self.view.hub, Stable::key(&of));
+        let old = hub.stable(&of);
+        let result = match (version, &old) {
+            (Some(Object { manifest: Some(manifest), staging, .. }), _) => {
                 let object = Stable::render(
-                    of,
+                    &of,
                     &staging.policy,
                     manifest.content(),
                     &staging.overrides,
-                    staging.restart.clone(),
+                    staging.restart,
                 );
-                self.write(hub.stables_for(of), &key, object, old.as_ref().map(|old| &old.stored_as)).await
+                self.write(hub.stables_for(&of), &key, object, old.as_ref().map(|old| &old.stored_as)).await
             }
-            (_, Some(old)) if !is_kept => self
+            (None, Some(old)) => self
                 .delete(&key, &old.stored_as)
                 .await
                 .or_else(|error| if error.code() == Some(404) { Ok(()) } else { Err(error) }),

@@ -14,8 +14,9 @@ use kube::config::{Cluster, Kubeconfig};
 
 use crate::input;
 
-/// A server that refuses connections fails at once. This is for one that is overloaded, and kubectl waits about as long.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A server that refuses connections fails at once. This is for one that is overloaded. It is shorter than kube's own
+/// limit of 30 s, whose error does not say how long it waited.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(25);
 /// A process that keeps running asks again after this, and logs that it waits.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// An exec plugin may have to wait for a login.

@@ -94,7 +94,7 @@ fn the_hub_rejects_nonsense_at_apply_time() {
         (json!({"clusters": {"names": ["EU West"]}}), "should match"),
         (expression("In", json!([])), "the other operators need some"),
         (expression("Gt", json!(["many"])), "take one integer"),
-        (json!({"overrides": [{}]}), "either patch or mergePatch"),
+        (json!({"overrides": [{}]}), "give one of patch, mergePatch, strategicMergePatch and images"),
         (patch(json!({"op": "set", "path": "/a"})), "Unsupported value"),
         (patch(json!({"op": "add", "path": "spec", "value": 1})), "should match"),
         (patch(json!({"op": "move", "path": "/a"})), "need from"),

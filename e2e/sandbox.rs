@@ -122,9 +122,9 @@ fn parts_fail_and_recover_singly() {
     assert_eq!(sandbox.controller_pid(), None);
 
     block_on(sandbox.stop_hub()).unwrap();
-    fails(ask("hub", 30), "refused");
+    fails(ask(federate_sandbox::HUB_DIRECT, 30), "refused");
     block_on(sandbox.start_hub()).unwrap();
-    succeeds(ask("hub", 30));
+    succeeds(ask(federate_sandbox::HUB_DIRECT, 30));
 
     sandbox.freeze_member(MEMBER).unwrap();
     fails(ask(MEMBER, 1), "Unable to connect");

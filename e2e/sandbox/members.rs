@@ -33,7 +33,7 @@ fn simulated_nodes_carry_workloads_through_their_lives() {
         field(object, ".status.loadBalancer.ingress[0].ip").parse::<Ipv4Addr>().unwrap()
     });
     assert!(service.is_documentation() && ingress.is_documentation() && service != ingress);
-    fails(run("logs deployment/web"), "sandbox-nodes-are-simulated");
+    assert!(succeeds(run("logs deployment/web")).contains("is simulated"));
 
     succeeds(run("run stuck --image=broken"));
     wait("pod/stuck", "jsonpath={.status.containerStatuses[0].state.waiting.reason}=ImagePullBackOff");

@@ -116,7 +116,7 @@ fn a_good_image_moves_on_only_as_members_become_ready() {
     staged(&s, 3);
     s.block_pods(1);
     s.hub.kubectl("set image deployment/web app=app:2");
-    await_text(|| s.hub.field("placements/careful", RELEASE).to_string(), "member-2");
+    await_text(|| s.hub.field("placements/careful", RELEASE)["message"].to_string(), "member-2");
     await_text(|| s.hub.condition(WEB, "ReplicaFailure")["message"].to_string(), "member-2");
     assert_eq!(s.across(WEB, IMAGE), ["app:2", "app:2", "app:1"]);
     assert_eq!(s.members[0].field(WEB, "/status/replicas"), 1);

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use serde_json::json;
 
-use super::{fails, kubectl, kubectl_with, succeeds, wait_until};
+use super::{kubectl, kubectl_with, succeeds, wait_until};
 use crate::support::sandbox::local;
 
 #[test]

@@ -212,11 +212,7 @@ fn effect(
                 skip("it has no part there")
             }
             _ if record.mode == Mode::None => skip("no policy selects it, and its default placement is none"),
-            _ if let Some(policy) = snapshot
-                .object
-                .as_deref()
-                .and_then(|object| snapshot.rules.forbidding(&snapshot.key, object, name)) =>
-            {
+            _ if let Some(policy) = snapshot.forbidding(name) => {
                 skip(&format!("not allowed by the enforced {}", policy.id))
             }
             (Some(Decision::Keep { .. }), _) => skip("not in its last placement"),

@@ -15,7 +15,7 @@ pub enum State {
     InSync,
     /// The first write is queued or in flight, or the member's cache is loading.
     Pending,
-    /// The member waits for its turn in a staged rollout.
+    /// The member waits for its turn in a rollout, or for a release.
     Queued,
     /// The member cannot be given the current revision.
     Blocked(Problem),

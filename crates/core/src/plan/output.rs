@@ -23,7 +23,7 @@ pub struct Plan {
     pub events: Vec<Event>,
     /// Members that cannot be given what they should have, and why.
     pub blocked: Vec<(Arc<str>, Problem)>,
-    /// Members that wait for their turn in a staged rollout.
+    /// Members that wait for their turn in a rollout, or for a release.
     pub queued: Names,
     /// For an object whose policy has a rollout: the members that have the version that they should have now.
     pub settled: Names,

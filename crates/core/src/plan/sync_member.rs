@@ -57,12 +57,11 @@ impl<'a> PlacedObject<'a> {
                 State::Queued,
             ),
             _ if matches!(version, Wanted::Unchanged) => match wanted {
-                Ok(wanted)
-                    if member.copy == Observed::Unsynced || step(member, wanted, None).1 == State::InSync =>
-                {
-                    (scale(replicas), step(member, wanted, None).1)
+                Ok(wanted) => {
+                    let (_, state) = step(member, wanted, None);
+                    let is_behind = state != State::InSync && member.copy != Observed::Unsynced;
+                    (scale(replicas), if is_behind { State::Queued } else { state })
                 }
-                Ok(_) => (scale(replicas), State::Queued),
                 Err(_) => (scale(replicas.filter(|_| record.mode == Mode::Divided)), State::Queued),
             },
             (_, Some(replacement)) => replacement,

@@ -55,15 +55,17 @@ fn watches_and_lists_outlast_a_member_and_the_gateway_and_need_the_hub() {
     // `kubectl get --watch` does not list again, and the member's watch cache begins after this version.
     let version = before["metadata"]["resourceVersion"].as_str().unwrap();
     let mut pods = first.iter().map(|name| (name.clone(), "Running".into())).collect();
-    let events = watches::watch(
+    // The label and the new pods arrive in any order. The watch fails if one of them never does.
+    let mut is_labelled = false;
+    watches::watch(
         &g,
         &format!("/api/v1/namespaces/outlast/pods?watch=1&resourceVersion={version}"),
         |event| {
             watches::apply(&mut pods, event);
-            pods.len() == 4
+            is_labelled |= event["object"]["metadata"]["labels"]["early"] == "yes";
+            is_labelled && pods.len() == 4
         },
     );
-    assert!(events.iter().any(|event| event["object"]["metadata"]["labels"]["early"] == "yes"));
 
     restart_controller(sandbox, &[]);
     s.members[1].kubectl("label pods --all seen=yes");

@@ -32,6 +32,7 @@ mod removal_guard;
 mod retained;
 mod rollout;
 mod sandbox;
+mod scheduling;
 mod service;
 mod sets;
 mod status;

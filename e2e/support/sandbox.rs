@@ -63,7 +63,8 @@ pub fn shared() -> &'static TestSandbox {
 /// The shared sandbox, for tests of the sandbox itself. It is never an external federation.
 pub fn local() -> &'static TestSandbox {
     static SHARED: OnceLock<Result<TestSandbox, String>> = OnceLock::new();
-    match SHARED.get_or_init(|| TestSandbox::try_start(prepare(), 3, &[])) {
+    // Tests hold pods back in a member, and on a busy machine those would otherwise move before the test goes on.
+    match SHARED.get_or_init(|| TestSandbox::try_start(prepare(), 3, &["--unschedulable-after", "10m"])) {
         Ok(sandbox) => sandbox,
         Err(failure) => panic!("the shared sandbox did not start: {failure}"),
     }

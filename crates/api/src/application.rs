@@ -71,7 +71,7 @@ impl fmt::Display for Shape {
 pub struct ApplicationRecord {
     /// How the application is spread.
     pub shape: Shape,
-    /// The members that run an application that is stateful or together.
+    /// The members that run an application that is stateful or together, or whose policy has a count.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub members: BTreeSet<String>,
     /// The members that the last change of `members` left because they were lost, drained or full. Workloads leave

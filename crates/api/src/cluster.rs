@@ -7,7 +7,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Labels;
+use crate::{Labels, Taint};
 
 /// How to reach a member, and which cluster to expect there.
 #[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -30,6 +30,9 @@ use crate::Labels;
     printcolumn = r#"{"name":"Held","type":"integer","jsonPath":".status.held.count"}"#,
     printcolumn = r#"{"name":"Orphans","type":"integer","jsonPath":".status.orphans.count"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Free-CPU","type":"string","jsonPath":".status.free.cpu","priority":1}"#,
+    printcolumn = r#"{"name":"Free-Memory","type":"string","jsonPath":".status.free.memory","priority":1}"#,
+    printcolumn = r#"{"name":"Free-GPUs","type":"integer","jsonPath":".status.free.gpus","priority":1}"#,
     printcolumn = r#"{"name":"Set","type":"string","jsonPath":".status.clusterSet.name","priority":1}"#,
     printcolumn = r#"{"name":"Platform","type":"string","jsonPath":".status.cloud.platform","priority":1}"#,
     printcolumn = r#"{"name":"Server","type":"string","jsonPath":".spec.server","priority":1}"#
@@ -62,6 +65,10 @@ pub struct ClusterSpec {
     /// Set by `federate drain`: the member's replicas of divided workloads move away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
+    /// Keep away the workloads whose policy does not tolerate them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub taints: Vec<Taint>,
     /// Namespaces in the member that get a copy of its cloud provider's ConfigMap, named cloud-config.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(regex(pattern = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")))]
@@ -123,6 +130,20 @@ pub struct ClusterStatus {
     /// The cloud that the member runs on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cloud: Option<Cloud>,
+    /// What the member's nodes have left for pods. It is rewritten only when it has changed markedly.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free: Option<Free>,
+}
+
+/// The allocatable resources of the nodes that take pods, less the requests of their pods.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, JsonSchema)]
+pub struct Free {
+    /// A quantity of CPUs.
+    pub cpu: String,
+    /// A quantity of memory.
+    pub memory: String,
+    /// GPUs of any vendor.
+    pub gpus: u32,
 }
 
 /// A member's membership of a cluster set. It is stored before the set writes to the member, and kept until the set's

@@ -1,6 +1,7 @@
 //! What federate stores: its custom resources, and the labels, annotations and finalizers that it reads
 //! and writes. All of it outlives a release, so a change here must keep reading what came before.
 
+mod amounts;
 mod application;
 mod cluster;
 mod cluster_selector;
@@ -10,6 +11,7 @@ pub mod conditions;
 pub mod dns;
 pub mod keys;
 mod name;
+mod node;
 mod object_key;
 mod observed;
 mod placement;
@@ -17,13 +19,16 @@ mod record;
 mod release;
 pub mod resources;
 mod rollout;
+mod scheduling;
 mod schema;
 mod selector;
+mod taint;
 mod tombstone;
 
+pub use amounts::{Amounts, PODS, UNIT, format_quantity, parse_quantity};
 pub use application::{ApplicationRecord, DefaultPlacement, InvalidPlacement, Shape};
 pub use cluster::{
-    Cloud, Cluster, ClusterSpec, ClusterStatus, Drain, Sample, SecretRef, SetMembership, is_leaving,
+    Cloud, Cluster, ClusterSpec, ClusterStatus, Drain, Free, Sample, SecretRef, SetMembership, is_leaving,
 };
 pub use cluster_selector::ClusterSelector;
 pub use cluster_set::{
@@ -31,6 +36,7 @@ pub use cluster_set::{
     ShareStatus, resource_import_crd,
 };
 pub use name::{InvalidName, check_name};
+pub use node::{Inventory, Node, PodOwner, Usage};
 pub use object_key::{Key, Resource, resource_version};
 pub use observed::Observed;
 pub use placement::{
@@ -43,5 +49,7 @@ pub use release::{
     WaveStatus,
 };
 pub use rollout::{OnFailure, Rollout, Wave};
+pub use scheduling::{Scheduling, Spread, domain};
 pub use selector::{LabelSelector, Labels, Operator, Requirement};
+pub use taint::{Taint, TaintEffect, Toleration, TolerationOperator};
 pub use tombstone::{ObjectRef, OwedMember, Removal, Tombstone, TombstoneSpec};

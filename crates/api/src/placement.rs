@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ClusterSelector, LabelSelector, ReleaseStatus, Rollout, Sample,
+    ClusterSelector, LabelSelector, ReleaseStatus, Rollout, Sample, Scheduling,
     schema::{any_object, any_value},
 };
 
@@ -48,6 +48,9 @@ pub struct PlacementSpec {
     /// How workloads' replicas are spread.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<Replicas>,
+    /// Which of the selected members run the workloads. Omit it for all that can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduling: Option<Scheduling>,
     /// Whether replicas move by themselves. The default is Auto, but Manual for a CronJob, and for a
     /// workload that mounts a PersistentVolumeClaim or uses the Recreate strategy.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -256,13 +259,21 @@ pub struct PlacementStatus {
     pub releases: Vec<ReleaseStatus>,
 }
 
-/// Our definition, with one more rule for the spec.
+/// Our definition, with the rules for the whole spec and one more.
 fn crd_with_rule(rule: &str, message: &str) -> CustomResourceDefinition {
     let mut crd = <Placement as kube::CustomResourceExt>::crd();
     let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
     for spec in schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("spec")) {
-        let rule = ValidationRule { rule: rule.into(), message: Some(message.into()), ..Default::default() };
-        spec.x_kubernetes_validations.get_or_insert_default().push(rule);
+        let by_capacity = (
+            "!(self.?scheduling.?byCapacity.orValue(false) && self.?replicas.?rebalance.orValue(false))",
+            "byCapacity cannot be combined with rebalance, since replicas would move with every pod that starts",
+        );
+        let rules = [(rule, message), by_capacity].map(|(rule, message)| ValidationRule {
+            rule: rule.into(),
+            message: Some(message.into()),
+            ..Default::default()
+        });
+        spec.x_kubernetes_validations.get_or_insert_default().extend(rules);
     }
     crd
 }
@@ -275,8 +286,8 @@ pub fn placement_crd() -> CustomResourceDefinition {
 /// The definition of ClusterPlacement: a Placement without a namespace.
 pub fn cluster_placement_crd() -> CustomResourceDefinition {
     let mut crd = crd_with_rule(
-        "!has(self.enforced) || !self.enforced || !(has(self.replicas) || has(self.failover) || has(self.rollout))",
-        "an enforced policy wins no object, so it cannot set replicas, failover or rollout",
+        "!has(self.enforced) || !self.enforced || !(has(self.replicas) || has(self.failover) || has(self.rollout) || has(self.scheduling))",
+        "an enforced policy wins no object, so it cannot set replicas, failover, rollout or scheduling",
     );
     crd.metadata.name = Some("clusterplacements.federate.dev".into());
     crd.spec.scope = "Cluster".into();

@@ -82,7 +82,8 @@ pub struct Record {
     /// For a Service: the members that run other workloads but have no pods of the Service, as of the last warning.
     #[serde(default, rename = "podless", skip_serializing_if = "BTreeSet::is_empty")]
     pub no_local_endpoints: Names,
-    /// For a Job or a Pod that runs once: its part in each member. A part is never moved or created again.
+    /// For a Job or a Pod that runs once: its part in each member. A part that has had a pod on a node is never moved or
+    /// created again.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub runs: BTreeMap<String, Run>,
     /// The UID of the hub object that `runs` belongs to. An object that is created from an exported manifest has
@@ -114,6 +115,12 @@ pub struct Record {
     /// Members' parts of a PodDisruptionBudget's `minAvailable`. A member that is not listed has the whole number.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub min_available: Counts,
+    /// Members' parts of an autoscaler's `maxReplicas`, if they are not in proportion to its workload's split.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub max_replicas: Counts,
+    /// The members whose pods are only a warm standby, each with the index of its tier.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub standby: Counts,
     /// While members wait in a rollout: the ReplicaSet on the hub that stores the revision that ran before it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_revision: Option<String>,
@@ -168,6 +175,9 @@ pub struct Run {
     /// The UID of the member's copy. A Job's copy is suspended until this is stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
+    /// The pods that succeeded in earlier runs of the same Job in this member, whose place the run has taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<u32>,
     /// How the run ended, once it has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<Ending>,
@@ -254,6 +264,8 @@ impl Record {
             max_unavailable,
             max_surge,
             min_available,
+            max_replicas,
+            standby,
             application,
             follows: _,
             policy,
@@ -270,8 +282,9 @@ impl Record {
         let sets = [members, hosts, volumes_in].into_iter().flatten();
         let sets = sets.chain(application.iter().flat_map(|own| [&own.members, &own.vacated]));
         let sets = sets.chain([leaving, held, inherited, overridden, no_local_endpoints]).flatten();
-        let counts = [split, surplus, max_unavailable, max_surge, min_available]
+        let counts = [split, surplus, max_unavailable, max_surge, min_available, max_replicas]
             .into_iter()
+            .chain([standby])
             .chain(full.iter().map(|full| &full.room));
         let counts = counts.chain(handover.iter().map(|handover| &handover.replicas)).flat_map(Counts::keys);
         let mut names = sets.chain(counts).chain(runs.keys());
@@ -311,6 +324,8 @@ impl Record {
             max_unavailable,
             max_surge,
             min_available,
+            max_replicas,
+            standby,
             application,
             follows: _,
             mode: _,
@@ -324,7 +339,7 @@ impl Record {
             shares_budget: _,
             previous_revision: _,
         } = self;
-        let mut is_changed = rename(runs, old, new);
+        let mut is_changed = rename(runs, old, new) | rename(standby, old, new);
         is_changed |= full.as_mut().is_some_and(|full| rename(&mut full.room, old, new));
         let optional = [members, hosts, volumes_in].into_iter().flatten();
         let optional =
@@ -335,7 +350,7 @@ impl Record {
                 is_changed = true;
             }
         }
-        for counts in [split, surplus, max_unavailable, max_surge, min_available]
+        for counts in [split, surplus, max_unavailable, max_surge, min_available, max_replicas]
             .into_iter()
             .chain(handover.as_mut().map(|handover| &mut handover.replicas))
         {
@@ -414,7 +429,7 @@ mod tests {
     }
 
     /// Every field that names members, each on its own.
-    const NAMING: [&str; 16] = [
+    const NAMING: [&str; 18] = [
         r#""members":["NAME"]"#,
         r#""hosts":["NAME"]"#,
         r#""leaving":["NAME"]"#,
@@ -427,6 +442,8 @@ mod tests {
         r#""maxUnavailable":{"NAME":2}"#,
         r#""maxSurge":{"NAME":2}"#,
         r#""minAvailable":{"NAME":2}"#,
+        r#""maxReplicas":{"NAME":2}"#,
+        r#""standby":{"NAME":1}"#,
         r#""full":{"room":{"NAME":2},"until":"2026-01-01T00:00:00Z","tries":1}"#,
         r#""runs":{"NAME":{"uid":"1"}}"#,
         r#""volumesIn":["NAME"]"#,

@@ -56,28 +56,29 @@ pub enum Operator {
 impl LabelSelector {
     /// Whether these labels meet every requirement.
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.match_labels.iter().all(|(key, wanted)| values(labels, key).any(|value| value == wanted))
-            && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+        let label = |key: &str| labels.get(key).map(String::as_str);
+        self.match_labels.iter().all(|(key, wanted)| values(label(key)).any(|value| value == wanted))
+            && self.match_expressions.iter().all(|requirement| requirement.is_met_by(label(&requirement.key)))
     }
 }
 
-fn values<'a>(labels: &'a Labels, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    labels.get(key).into_iter().flat_map(|value| value.split(','))
+fn values(label: Option<&str>) -> impl Iterator<Item = &str> {
+    label.into_iter().flat_map(|value| value.split(','))
 }
 
 impl Requirement {
-    fn matches(&self, labels: &Labels) -> bool {
-        let is_listed =
-            || values(labels, &self.key).any(|value| self.values.iter().any(|listed| listed == value));
+    /// Whether the label meets the requirement if it has this value, or none.
+    pub fn is_met_by(&self, value: Option<&str>) -> bool {
+        let is_listed = || values(value).any(|value| self.values.iter().any(|listed| listed == value));
         let order = || {
-            let number = |text: &String| text.parse::<i64>().ok();
-            Some(number(labels.get(&self.key)?)?.cmp(&number(self.values.first()?)?))
+            let number = |text: &str| text.parse::<i64>().ok();
+            Some(number(value?)?.cmp(&number(self.values.first()?)?))
         };
         match self.operator {
             Operator::In => is_listed(),
             Operator::NotIn => !is_listed(),
-            Operator::Exists => labels.contains_key(&self.key),
-            Operator::DoesNotExist => !labels.contains_key(&self.key),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
             Operator::Gt => order().is_some_and(|order| order.is_gt()),
             Operator::Lt => order().is_some_and(|order| order.is_lt()),
         }

@@ -19,6 +19,7 @@ pub mod model;
 pub mod outage;
 pub mod plan;
 pub mod policy;
+pub mod quota;
 pub mod relations;
 pub mod release;
 mod settings;

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicUsize, Ordering},
+    atomic::{AtomicU64, AtomicUsize, Ordering},
 };
 
 use federate_api::Resource;
@@ -12,7 +12,7 @@ use crate::{Change, Timing};
 /// What happened to a member.
 #[derive(Debug)]
 pub enum FleetEvent<'a, T> {
-    /// The member joined, left or reconnected, or its [`Health`](crate::Health) changed.
+    /// The member joined, left or reconnected, its [`Health`](crate::Health) changed, or whether it has a ready node did.
     Health,
     /// One of the member's caches changed.
     Store(&'static Resource, Change<'a, T>),
@@ -24,11 +24,21 @@ pub(crate) struct FleetContext<T> {
     pub timing: Timing,
     pub listener: Box<Listener<T>>,
     size: AtomicUsize,
+    revision: AtomicU64,
 }
 
 impl<T> FleetContext<T> {
     pub fn new(timing: Timing, listener: Box<Listener<T>>) -> Self {
-        Self { timing, listener, size: AtomicUsize::new(0) }
+        Self { timing, listener, size: AtomicUsize::new(0), revision: AtomicU64::new(0) }
+    }
+
+    /// See [`Fleet::revision`](crate::Fleet::revision).
+    pub fn revision(&self) -> u64 {
+        self.revision.load(Ordering::SeqCst)
+    }
+
+    pub fn record_change(&self) {
+        self.revision.fetch_add(1, Ordering::SeqCst);
     }
 
     /// How many members the fleet has.

@@ -1,9 +1,6 @@
 //! The set of members, which can change at any time.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::Arc;
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
@@ -28,7 +25,6 @@ pub struct Fleet<T> {
     context: Arc<FleetContext<T>>,
     watches: Mutex<Watches<T>>,
     members: DashMap<Arc<str>, Running<T>>,
-    revision: AtomicU64,
 }
 
 impl<T: Send + Sync + 'static> Fleet<T> {
@@ -42,7 +38,6 @@ impl<T: Send + Sync + 'static> Fleet<T> {
             context: Arc::new(FleetContext::new(timing, Box::new(listener))),
             watches: Mutex::default(),
             members: DashMap::new(),
-            revision: AtomicU64::new(0),
         }
     }
 
@@ -110,12 +105,12 @@ impl<T: Send + Sync + 'static> Fleet<T> {
 
     fn record_change(&self) {
         self.context.set_size(self.members.len());
-        self.revision.fetch_add(1, Ordering::SeqCst);
+        self.context.record_change();
     }
 
-    /// A number that grows whenever a member is added, replaced or removed.
+    /// A number that grows whenever a member is added, replaced or removed, or the inventory of its nodes changes.
     pub fn revision(&self) -> u64 {
-        self.revision.load(Ordering::SeqCst)
+        self.context.revision()
     }
 
     /// The member of this name.

@@ -42,11 +42,11 @@ impl WatchDemand {
         }
     }
 
-    fn is(&self, demand: Demand) -> bool {
+    pub fn is(&self, demand: Demand) -> bool {
         *self.demand.lock() == demand
     }
 
-    async fn until(&self, demand: Demand) {
+    pub async fn until(&self, demand: Demand) {
         loop {
             let changed = self.changed.notified();
             if self.is(demand) {

@@ -30,6 +30,7 @@ mod lazy_watch;
 mod link;
 mod member;
 pub mod nodes;
+pub mod pods;
 mod store;
 mod watch;
 

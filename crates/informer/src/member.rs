@@ -15,6 +15,7 @@ use crate::{
     context::{FleetContext, FleetEvent},
     lazy_watch::{LazyWatch, WatchDemand},
     nodes::{Location, NodeReader, Parts},
+    pods::PodReader,
 };
 
 /// How many unwanted kinds are listed at once. Few, so that the lists open few connections.
@@ -28,6 +29,7 @@ pub struct Member<T> {
     namespaces: Option<Vec<String>>,
     health: watch::Sender<Health>,
     nodes: NodeReader,
+    pods: PodReader,
     lazy_watches: watch::Sender<Vec<Arc<LazyWatch<T>>>>,
 }
 
@@ -44,6 +46,7 @@ impl<T> Member<T> {
             namespaces,
             health: watch::Sender::new(health),
             nodes: NodeReader::default(),
+            pods: PodReader::new(),
             lazy_watches: watch::Sender::default(),
         }
     }
@@ -97,6 +100,19 @@ impl<T> Member<T> {
     /// The summary of the member's nodes, which is kept up to date while the member is ready.
     pub fn nodes(&self) -> &NodeReader {
         &self.nodes
+    }
+
+    /// What the member's pods request of its nodes.
+    pub fn pods(&self) -> &PodReader {
+        &self.pods
+    }
+
+    /// Whether the member's nodes are about to be known. With `pods`, the same for its pods if they are to be watched.
+    pub fn is_reading_capacity(&self, pods: bool) -> bool {
+        !self.is_confined()
+            && (self.nodes.is_unread() || pods)
+            && self.client().is_some()
+            && (self.nodes.is_loading() || (pods && self.pods.is_loading()))
     }
 
     /// The member's caches: one per kind or, in a confined member, one per kind and namespace.
@@ -204,7 +220,7 @@ impl<T> Member<T> {
             tokio::select! {
                 biased;
                 _ = async { health.wait_for(|health| !health.ready).await.is_ok() } => {}
-                _ = async { tokio::join!(self.run_watches(link, context), self.poll_nodes(link, context)) } => {}
+                _ = async { tokio::join!(self.run_watches(link, context), self.poll_nodes(link, context), self.watch_pods(link)) } => {}
             }
         }
     }
@@ -235,26 +251,54 @@ impl<T> Member<T> {
         }
     }
 
-    /// Keeps the topology and the node summary up to date.
+    async fn watch_pods(&self, link: &Link) {
+        if !self.is_confined() {
+            match self.pods.watch(&link.client, || self.check_identity()).await {}
+        }
+    }
+
+    /// Keeps the topology, the node summary and the totals of free resources up to date.
     async fn poll_nodes(&self, link: &Link, context: &FleetContext<T>) -> Infallible {
-        let (client, mut schedule) = (&link.client, self.nodes.schedule());
-        loop {
+        let mut schedule = self.nodes.schedule();
+        let mut read_next = async || {
             let due = schedule.next(context.size(), context.probe_multiplier()).await;
-            // Policies select by the topology, so it must not come from another cluster at the same address.
-            let updates_topology = due.location && link.verify(client).await.is_ok();
-            let parts = Parts {
-                location: updates_topology && !self.is_confined(),
-                // The Ready condition reports a member whose probes fail, and `status.cloud` must not repeat that.
-                providers: due.providers && self.client().is_some(),
-                network: due.network,
-            };
-            let location = self.nodes.read(client, parts).await;
-            let location = if self.is_confined() { Some(Location::default()) } else { location };
-            if let Some(location) = location.filter(|_| updates_topology)
-                && let Ok(topology) = Topology::read_version(client, location).await
-            {
-                self.update_health(context, |health| health.set_topology(topology));
+            self.read_nodes(link, context, due).await;
+        };
+        read_next().await;
+        let totals =
+            self.pods.poll_totals(&link.client, || self.nodes.inventory(), || context.probe_multiplier());
+        tokio::join!(totals, async {
+            loop {
+                read_next().await;
             }
+        })
+        .0
+    }
+
+    async fn read_nodes(&self, link: &Link, context: &FleetContext<T>, due: Parts) {
+        let client = &link.client;
+        // Policies select by the topology, so it must not come from another cluster at the same address.
+        let updates_topology = due.location && link.verify(client).await.is_ok();
+        let parts = Parts {
+            location: updates_topology && !self.is_confined(),
+            // The Ready condition reports a member whose probes fail, and `status.cloud` must not repeat that.
+            providers: due.providers && self.client().is_some(),
+            network: due.network,
+        };
+        let (was_unread, before) = (self.nodes.is_unread(), self.nodes.inventory());
+        let location = self.nodes.read(client, parts).await;
+        let after = self.nodes.inventory();
+        if was_unread != self.nodes.is_unread() || before != after {
+            context.record_change();
+        }
+        if before.and_then(|own| own.unready_since) != after.and_then(|own| own.unready_since) {
+            (context.listener)(&self.name, FleetEvent::Health);
+        }
+        let location = if self.is_confined() { Some(Location::default()) } else { location };
+        if let Some(location) = location.filter(|_| updates_topology)
+            && let Ok(topology) = Topology::read_version(client, location).await
+        {
+            self.update_health(context, |health| health.set_topology(topology));
         }
     }
 }

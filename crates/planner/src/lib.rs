@@ -1,4 +1,6 @@
-//! Divides replicas among clusters. Pure: no I/O, no clock, no randomness.
+//! [Selects](select) clusters, and divides replicas among them. Pure: no I/O, no clock, no randomness.
+//!
+//! [`plan()`] divides by these rules:
 //!
 //! 1. Each cluster gets its minimum. If the minimums exceed the total, they are met in order of
 //!    weight, heaviest first, until it runs out.
@@ -29,8 +31,10 @@
 
 mod plan;
 mod request;
+mod select;
 mod tie;
 mod webster;
 
 pub use plan::plan;
 pub use request::{Cluster, Preference, Request};
+pub use select::{Choice, Eligible, Selection, select};

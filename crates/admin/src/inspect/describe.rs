@@ -1,10 +1,12 @@
 //! Says what an object's plan would do in each member.
 
+use std::collections::BTreeMap;
+
 use federate_api::{Key, Mode, Observed, Record};
 use federate_controllers::sync::{DryRunWriter, TakeoverPreview};
 use federate_core::{
     model::{HubObject, MemberObject, linked},
-    plan::{Action, MemberView, Problem, Snapshot, why_on_hub},
+    plan::{Action, MemberView, Problem, Snapshot, explain, why_on_hub},
     policy::Decision,
 };
 
@@ -122,6 +124,7 @@ impl Inspector {
             }
             preview.effects.push((member.name.to_string(), effect));
         }
+        preview.notes.extend(describe_scheduling(&snapshot, record));
         preview.notes.extend(self.describe_policies(&snapshot));
         preview
     }
@@ -188,6 +191,20 @@ impl Inspector {
     }
 }
 
+/// A sentence for each reason why members run an object's pods or do not.
+fn describe_scheduling(snapshot: &Snapshot, record: &Record) -> Vec<String> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for member in &snapshot.members {
+        if let Some(reason) = explain(snapshot, record, member) {
+            groups.entry((!reason.is_chosen, reason.why)).or_default().push(&*member.name);
+        }
+    }
+    let sentence = |((is_skipped, why), names): ((bool, String), Vec<&str>)| {
+        format!("{} {}: {why}.", if is_skipped { "Skipped" } else { "Chosen" }, names.join(", "))
+    };
+    groups.into_iter().map(sentence).collect()
+}
+
 fn effect(
     snapshot: &Snapshot,
     record: &Record,
@@ -216,6 +233,7 @@ fn effect(
                 skip(&format!("not allowed by the enforced {}", policy.id))
             }
             (Some(Decision::Keep { .. }), _) => skip("not in its last placement"),
+            _ if explain(snapshot, record, member).is_some() => skip("not chosen"),
             (_, Some(policy)) if snapshot.allows(name) => skip(&format!("not selected by {policy}")),
             _ => skip("outside its Namespace's placement"),
         };

@@ -83,7 +83,9 @@ impl Inspector {
             self.view.hub.cache_of(store.resource()).is_some_and(|kind_cache| !kind_cache.is_empty())
         };
         let (mut deadline, mut most_synced) = (Instant::now() + MEMBER_TIMEOUT, 0);
-        while self.view.awaits(|store| store.is_loading() || (store.is_stopped() && is_used(store)))
+        let members = self.view.policy_snapshot().members.clone();
+        while (self.view.awaits(|store| store.is_loading() || (store.is_stopped() && is_used(store)))
+            || members.iter().any(|member| member.is_reading_capacity(true)))
             && Instant::now() < deadline
         {
             sleep(POLL).await;

@@ -122,7 +122,9 @@ impl Inspector {
     /// and dependencies.
     pub(super) fn plan(&self, key: &Key) -> Option<(Snapshot, Plan)> {
         let mut snapshot =
-            self.view.snapshot(key, self.view.hub.cache_of(key.resource)?.kind, |_, _| Activity::default());
+            self.view.snapshot_with_room(key, self.view.hub.cache_of(key.resource)?.kind, |_, _| {
+                Activity::default()
+            });
         snapshot.tombstone = None;
         // The preview is of the release's end.
         snapshot.staging.iter_mut().for_each(|staging| staging.complete());

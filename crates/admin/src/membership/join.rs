@@ -82,6 +82,7 @@ pub async fn join(hub: &Client, join: &Join<'_>) -> Result<Cluster, Error> {
         cordoned: false,
         paused: join.paused,
         drain: None,
+        taints: Vec::new(),
         cloud_config_namespaces: Vec::new(),
     };
     if spec.cluster_uid == hub_uid {

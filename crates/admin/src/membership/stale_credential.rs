@@ -77,6 +77,7 @@ impl StaleCredential {
             cordoned: false,
             paused: false,
             drain: None,
+            taints: Vec::new(),
             cloud_config_namespaces: Vec::new(),
         };
         Ok(Cluster::new(&self.name, spec))

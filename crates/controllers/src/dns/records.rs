@@ -94,11 +94,10 @@ pub fn draft(table: &RouteTable, zone: &Zone<'_>) -> Draft {
     builder.draft
 }
 
-/// A route, with the fitness of the members to answer with.
+/// A route, with what its names have in common.
 struct ResolvedRoute<'a> {
     route: &'a Route,
     id: Arc<str>,
-    best: Option<Fitness>,
     /// See [`Wanted::provisional`].
     provisional: Option<BTreeSet<IpAddr>>,
 }
@@ -113,17 +112,18 @@ impl<'a> ResolvedRoute<'a> {
         let down = route.targets.iter().filter(|target| target.fitness >= Fitness::Unready && !is_shared);
         let provisional =
             is_provisional.then(|| down.flat_map(|target| target.addresses.iter().copied()).collect());
-        Self { route, id: id_of(&route.key), best, provisional }
+        Self { route, id: id_of(&route.key), provisional }
     }
 
     /// The addresses of the fittest members within an area, or `None` if the area has no such member.
     fn addresses(&self, locations: &[Location], is_in_area: impl Fn(&Location) -> bool) -> Option<Answer> {
+        let is_answer = self.route.is_answer();
         let serving = self
             .route
             .targets
             .iter()
             .zip(locations)
-            .filter(|(target, location)| Some(target.fitness) == self.best && is_in_area(location));
+            .filter(|(target, location)| is_answer(target) && is_in_area(location));
         let addresses: BTreeSet<IpAddr> =
             serving.flat_map(|(target, _)| target.addresses.iter().copied()).collect();
         (!addresses.is_empty()).then_some(Answer::Addresses(addresses))
@@ -317,6 +317,7 @@ mod tests {
         });
         let target = |(fitness, n): (Fitness, u8)| Target {
             fitness,
+            standby: 0,
             addresses: [[192, 0, 2, n].into()].into(),
             needs: vec![],
         };
@@ -373,6 +374,24 @@ mod tests {
         assert_eq!(answers([Draining, Healthy, Offline]), ["to eu.example", "2", "2", "2"]);
         assert_eq!(answers([Down, Unknown, Healthy]), ["to eu.example", "to eu.example", "to example", "3"]);
         assert_eq!(answers([Down, Down, Down]), ["to eu.example", "to eu.example", "to example", "none"]);
+    }
+
+    #[test]
+    fn a_standby_is_dark_until_no_earlier_tier_is_as_fit() {
+        for (fitnesses, last_digit) in [
+            ([Healthy, Healthy, Healthy], 1),
+            ([Partial, Healthy, Healthy], 2),
+            ([Offline, Unready, Healthy], 3),
+            ([Partial, Partial, Down], 1),
+        ] {
+            let mut route = route("web", 0, "", fitnesses);
+            route.targets.iter_mut().zip(0..).for_each(|(target, tier)| target.standby = tier);
+            let names = draft_of(vec![route]).intent.names;
+            let answered = names.values().filter(|wanted| matches!(wanted.answer, Answer::Addresses(_)));
+            let only = Answer::Addresses([[192, 0, 2, last_digit].into()].into());
+            assert_eq!(answered.map(|wanted| &wanted.answer).find(|answer| **answer != only), None);
+            assert_eq!(names[&"web.shop.prod.svc.example".parse().unwrap()].answer, only);
+        }
     }
 
     #[test]

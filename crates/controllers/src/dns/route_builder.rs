@@ -289,9 +289,14 @@ impl<'a> RouteBuilder<'a> {
             }
             needs
         };
+        let running =
+            backends.iter().flat_map(|backend| &backend.workloads).filter(|own| own.share(state) > 0);
+        let standby =
+            running.map(|own| own.plan()?.standby.get(&**name).copied()).min().flatten().unwrap_or(0);
         // A member that cannot serve gets no traffic, so none of its objects need protection.
         let not_serving = |fitness| Target {
             fitness,
+            standby,
             addresses: resolved.clone().unwrap_or_default(),
             needs: if fitness == Fitness::Loading { needs() } else { Vec::new() },
         };
@@ -357,7 +362,7 @@ impl<'a> RouteBuilder<'a> {
             () if served < backends.len() => Fitness::Partial,
             () => Fitness::Healthy,
         };
-        Target { fitness, addresses, needs: needs() }
+        Target { fitness, standby, addresses, needs: needs() }
     }
 
     /// A load balancer's addresses or, if it has none, the fitness that follows. An entry's IP is preferred to its

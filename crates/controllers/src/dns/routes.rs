@@ -36,6 +36,8 @@ pub enum Fitness {
 #[derive(Clone, Debug)]
 pub struct Target {
     pub fitness: Fitness,
+    /// The member's tier if its pods are only a warm standby, and otherwise 0.
+    pub standby: u32,
     pub addresses: BTreeSet<IpAddr>,
     /// The objects that must stay in the member while it gets traffic: the Service or Ingress, and its backends'
     /// workloads.
@@ -46,7 +48,9 @@ impl Target {
     /// What a member offers through any of several Gateways: the addresses of the fittest.
     pub fn any_of(targets: Vec<Self>) -> Self {
         let fitness = targets.iter().map(|target| target.fitness).min().unwrap_or(Fitness::Down);
-        let mut merged = Self { fitness, addresses: BTreeSet::new(), needs: Vec::new() };
+        let standby =
+            targets.iter().filter(|own| own.fitness == fitness).map(|own| own.standby).min().unwrap_or(0);
+        let mut merged = Self { fitness, standby, addresses: BTreeSet::new(), needs: Vec::new() };
         for target in targets.into_iter().filter(|target| target.fitness == fitness) {
             merged.addresses.extend(target.addresses);
             merged.needs.extend(target.needs);
@@ -120,6 +124,18 @@ impl Route {
         self.targets.iter().any(|target| target.fitness == Fitness::Loading)
     }
 
+    /// Tells which targets to answer with: the fittest, and among those a standby only if no earlier tier is as fit.
+    pub fn is_answer(&self) -> impl Fn(&Target) -> bool + use<> {
+        let best = self.best();
+        let tier = self
+            .targets
+            .iter()
+            .filter(|target| Some(target.fitness) == best)
+            .map(|target| target.standby)
+            .min();
+        move |target| (Some(target.fitness), Some(target.standby)) == (best, tier)
+    }
+
     /// The fitness of the members to answer with, or `None` if no member is usable.
     pub fn best(&self) -> Option<Fitness> {
         let is_usable = |best: &Fitness| !matches!(best, Fitness::Loading | Fitness::Unknown | Fitness::Down);
@@ -181,6 +197,7 @@ mod tests {
         ] {
             let target = |(fitness, n): (Fitness, u8)| Target {
                 fitness,
+                standby: 0,
                 addresses: [[192, 0, 2, n].into()].into(),
                 needs: vec![],
             };

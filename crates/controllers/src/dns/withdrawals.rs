@@ -97,11 +97,11 @@ impl WithdrawalTracker {
             *state = withdrawn;
         }
         for route in &table.routes {
-            let best = route.best();
+            let is_answer = route.is_answer();
             for (target, location) in route.targets.iter().zip(&table.locations) {
                 let state = match target.fitness {
                     // The zone keeps its records for a member that is still being read.
-                    fitness if Some(fitness) == best || fitness == Fitness::Loading => State::Answered,
+                    fitness if is_answer(target) || fitness == Fitness::Loading => State::Answered,
                     // The previous controller may have withdrawn the address only a moment ago.
                     Fitness::Draining if is_first => withdrawn,
                     _ => continue,
@@ -190,7 +190,7 @@ mod tests {
     fn table(fitness: Fitness, is_force_drained: bool) -> RouteTable {
         let location =
             |name: &str| Location { member: name.into(), region: None, zones: vec![], is_force_drained };
-        let target = |fitness| Target { fitness, addresses: [].into(), needs: vec![web()] };
+        let target = |fitness| Target { fitness, standby: 0, addresses: [].into(), needs: vec![web()] };
         let targets = [fitness, Healthy].map(target).into();
         let route = Route { key: web(), object: None, attached: None, allowed_hostnames: None, targets };
         RouteTable {

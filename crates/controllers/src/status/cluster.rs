@@ -1,4 +1,4 @@
-//! Computes each Cluster's status: health, topology, failover, pause, orphans and held removals.
+//! Computes each Cluster's status: health, topology, free resources, failover, pause, orphans and held removals.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -23,6 +23,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
+use super::free;
 use crate::status_requests::Request;
 
 /// The shortest time between two counts of a member's orphans.
@@ -132,6 +133,11 @@ impl Statuses {
             region: health.topology.region,
             orphans: self.orphan_counts.get(member.name()).map_or(old.orphans, |count| count.orphans.clone()),
             returned_at: has_returned.then_some(Time(now)).or(old.returned_at),
+            free: member
+                .pods()
+                .totals()
+                .map(|totals| free::shown(&totals, old.free.as_ref()))
+                .or(old.free.clone()),
             ..old
         })
     }

@@ -4,6 +4,7 @@
 //! [`StatusRequests`].
 
 mod cluster;
+mod free;
 
 use std::{convert::Infallible, time::Duration};
 

@@ -72,6 +72,8 @@ struct LastAttempt {
     repeats: u32,
     /// How long the next attempt with the same intent must wait.
     backoff: Duration,
+    /// When the member's unbroken run of refusals began.
+    refused_since: Option<Instant>,
 }
 
 /// The actions that wait for one member.
@@ -91,6 +93,7 @@ impl MemberQueue {
             finished_requests: state.finished_requests,
             in_flight: state.in_flight,
             last: state.last.as_ref().map(|last| last.attempt.clone()),
+            refused_for: state.last.as_ref().and_then(|last| Some(last.ended - last.refused_since?)),
             inspection: state
                 .inspected
                 .as_deref()
@@ -127,7 +130,7 @@ impl MemberQueue {
         let repeated = state.last.as_ref().filter(|last| last.attempt.intent == action.intent());
         let delay = repeated.map_or(Duration::ZERO, |last| last.backoff.saturating_sub(last.ended.elapsed()));
         let delay = match action {
-            Action::Inspect { .. } => INSPECTION_PERIOD,
+            Action::Inspect { .. } | Action::Recall { .. } => INSPECTION_PERIOD,
             Action::FindScaler { is_known: true, .. } => SCALER_PERIOD,
             _ => delay,
         };
@@ -197,6 +200,8 @@ impl MemberQueue {
         } else if matches!((action, &outcome), (Action::Apply { .. }, Outcome::Applied)) {
             state.altered = None;
         }
+        let refused_since = matches!(&outcome, Outcome::Failed(problem) if problem.is_refusal())
+            .then(|| state.last.as_ref().and_then(|last| last.refused_since).unwrap_or_else(Instant::now));
         let earlier = state
             .last
             .take()
@@ -220,6 +225,7 @@ impl MemberQueue {
             ended: Instant::now(),
             repeats,
             backoff,
+            refused_since,
         }));
     }
 

@@ -64,6 +64,8 @@ pub(crate) struct SyncController {
     member_queues: MemberQueues,
     cordons: CordonWatch,
     backend_removals: BackendRemovals,
+    /// Held from reading the free room or quota until the record that takes some of it is stored.
+    scheduling: tokio::sync::Mutex<()>,
 }
 
 impl SyncController {
@@ -92,6 +94,7 @@ impl SyncController {
             member_queues: MemberQueues::new(writer, triggers.clone()),
             cordons: CordonWatch::default(),
             backend_removals: BackendRemovals::default(),
+            scheduling: Default::default(),
             triggers,
         }
     }
@@ -152,8 +155,13 @@ impl SyncController {
         if hub.cache_of(key.resource).is_some_and(|cache| !cache.is_synced()) {
             return Ok(());
         }
-        let snapshot = self.observe(key, kind).await?;
-        let mut plan = federate_core::plan(&snapshot);
+        let mut snapshot = self.observe(key, kind, false).await?;
+        let (mut plan, mut _turn) = (federate_core::plan(&snapshot), None);
+        if View::is_contended(&snapshot, &plan) {
+            _turn = Some(self.scheduling.lock().await);
+            snapshot = self.observe(key, kind, true).await?;
+            plan = federate_core::plan(&snapshot);
+        }
         self.backend_removals.delay(&self.view, &snapshot, &mut plan);
         self.execute(&snapshot, plan).await
     }

@@ -3,6 +3,8 @@
 //! The snapshot comes from the caches. Whether a deletion may cascade to the members takes live reads of the hub,
 //! because watches of different kinds are not ordered. So does a Deployment's previous pod template, which is not cached.
 
+use std::sync::Arc;
+
 use federate_api::Key;
 use federate_client::Error;
 use federate_core::{
@@ -16,12 +18,22 @@ use super::{
 };
 
 impl SyncController {
-    pub(super) async fn observe(&self, key: &Key, kind: &'static dyn Kind) -> Result<Snapshot, Error> {
+    pub(super) async fn observe(
+        &self,
+        key: &Key,
+        kind: &'static dyn Kind,
+        with_room: bool,
+    ) -> Result<Snapshot, Error> {
         let view = &*self.view;
-        let mut snapshot = view.snapshot(key, kind, |member, key| Activity {
+        let activity = |member: &Arc<str>, key: &Key| Activity {
             cordons: self.cordons.of(member, key),
             ..self.member_queues.of(member).activity(key)
-        });
+        };
+        let mut snapshot = if with_room {
+            view.snapshot_with_room(key, kind, activity)
+        } else {
+            view.snapshot(key, kind, activity)
+        };
         snapshot.settings.default_deletion = Some(self.default_deletion);
         let cascading =
             snapshot.object.as_ref().filter(|object| object.has_our_finalizer() && !object.orphans());

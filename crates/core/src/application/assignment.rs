@@ -146,7 +146,8 @@ impl Assigner<'_> {
     }
 
     fn members(&self) -> Option<&Names> {
-        matches!(self.record.shape, Shape::Stateful | Shape::Together).then_some(&self.record.members)
+        let ApplicationRecord { shape, members, .. } = self.record;
+        (matches!(shape, Shape::Stateful | Shape::Together) || !members.is_empty()).then_some(members)
     }
 
     /// One of the application's members, for an object that cannot be divided. It stays in the one that it has.
@@ -157,12 +158,15 @@ impl Assigner<'_> {
         Some(choices.take(1).cloned().collect())
     }
 
-    /// A run is placed once, so its application is not recorded, and a later change of shape does not concern it.
+    /// A run is placed once, so its application is not recorded, and a later change of shape concerns only where a
+    /// part that cannot start may move.
     fn for_run(&self, own: &Workload) -> Assignment {
         if let Some(old) = own.record().filter(|old| old.runs_of.as_ref() == Some(&own.object.uid)) {
             let is_duplicated = old.mode == Mode::Duplicated && old.volumes_in.is_none();
             let mode = if is_duplicated { Mode::Duplicated } else { Mode::Divided };
-            return Assignment { mode, ..Assignment::default() };
+            let members =
+                self.members().filter(|_| !is_duplicated && own.object.distribution.can_divide()).cloned();
+            return Assignment { mode, members, ..Assignment::default() };
         }
         match (self.record.shape, &own.add_on) {
             (Shape::AddOn, _) | (Shape::Independent, Some(_)) => {
@@ -178,7 +182,7 @@ impl Assigner<'_> {
     /// The assignment if nothing had to be approved.
     fn wanted(&self, own: &Workload) -> Assignment {
         let shape = self.record.shape;
-        if shape == Shape::Independent && !own.has_data() {
+        if shape == Shape::Independent && !own.has_data() && self.members().is_none() {
             return Assignment::alone(own.object.record(), false);
         }
         let is_whole = own.object.distribution.is_whole();
@@ -189,7 +193,9 @@ impl Assigner<'_> {
                 own.record().and_then(|old| old.hosts.clone())
             }
             Shape::AddOn => None,
-            Shape::Independent => is_whole.then(|| self.first_choice.into_iter().cloned().collect()),
+            Shape::Independent if self.members().is_none() => {
+                is_whole.then(|| self.first_choice.into_iter().cloned().collect())
+            }
             _ if is_whole => self.one_member(own),
             _ => self.members().cloned(),
         };
@@ -217,7 +223,7 @@ impl Assigner<'_> {
     /// A workload whose failover is Manual keeps its share in a member that the others have left because it was lost.
     fn with_manual_share(&self, own: &Workload, outside: &Names, mut wanted: Assignment) -> Assignment {
         if let Some(members) = &mut wanted.members
-            && self.record.shape == Shape::Together
+            && self.record.shape != Shape::Stateful
             && own.is_manual()
             && own.object.distribution.has_split()
         {

@@ -1,13 +1,22 @@
-//! Chooses the members of an application that is stateful or runs together, and changes as few as it can.
+//! Chooses the members of an application that is stateful, runs together or has a count, and changes as few as it can.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, sync::Arc};
 
-use federate_api::{ApplicationRecord, Drain, Failover, Names, Shape};
-use federate_planner::{Cluster, Preference, Request};
+use federate_api::{ApplicationRecord, Drain, Failover, Names, Scheduling, Shape};
 use jiff::Timestamp;
 
-use super::{shape::smallest_served, workload::Workload};
-use crate::outage::Outage;
+use super::{
+    ranking::{Ranked, pick},
+    shape::smallest_served,
+    workload::Workload,
+};
+use crate::{
+    outage::Outage,
+    policy::{
+        ClusterInfo,
+        standing::{Topologies, is_tainted},
+    },
+};
 
 /// What an application's members are chosen by.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +31,8 @@ pub struct MemberState {
     pub is_lost: bool,
     /// The drain that is in force.
     pub drain: Option<Drain>,
+    /// The member's labels, taints and nodes.
+    pub cluster_info: Arc<ClusterInfo>,
 }
 
 impl MemberState {
@@ -44,10 +55,16 @@ impl Choice<'_> {
     /// What every workload of the application should record.
     pub fn record(&self) -> ApplicationRecord {
         let shape = self.shape;
-        if matches!(shape, Shape::AddOn | Shape::Independent) {
-            return ApplicationRecord { shape, ..ApplicationRecord::default() };
-        }
-        let width = smallest_served(self.workloads).map_or(0, |smallest| smallest.replicas);
+        let asked = self.scheduling().count;
+        let width = match (shape, asked) {
+            (Shape::Independent, Some(count)) if self.active().next().is_some() => count,
+            (Shape::AddOn | Shape::Independent, _) => {
+                return ApplicationRecord { shape, ..ApplicationRecord::default() };
+            }
+            _ => smallest_served(self.workloads)
+                .map_or(0, |smallest| smallest.replicas)
+                .min(asked.unwrap_or(u32::MAX)),
+        };
         let (latest, current) = (self.latest(), self.current());
         let data = self.data();
         let leaving: Names =
@@ -55,15 +72,18 @@ impl Choice<'_> {
         let is_kept = |name: &String| !leaving.contains(name) && self.is_allowed(name);
         let count = match shape {
             Shape::Stateful => 1,
+            Shape::Independent => width,
             _ if current.is_empty() || !current.iter().all(is_kept) || self.may_spread(width) => width,
+            _ if self.overflows(&current) => width.min(current.len() as u32 + 1),
             _ => width.min(current.len().try_into().unwrap_or(u32::MAX)),
         };
         let staying: Names = current.iter().chain(&data).filter(|name| is_kept(name)).cloned().collect();
-        let mut members = self.best(count, &staying, &leaving);
+        let at_most = if shape == Shape::Stateful { 1 } else { width };
+        let mut members = self.best((count, at_most), &staying, &leaving);
         if members.is_empty() {
             // Nothing moves without a destination.
             let stranded = leaving.iter().filter(|name| self.is_allowed(name)).cloned().collect();
-            members = self.best(count, &stranded, &Names::new());
+            members = self.best((count, at_most), &stranded, &Names::new());
         }
 
         let mut record = ApplicationRecord {
@@ -74,6 +94,8 @@ impl Choice<'_> {
         };
         record.vacated = match latest {
             Some(latest) if latest.members == members => latest.vacated.clone(),
+            // A member that only the spread gives up is replaced by another.
+            _ if staying.len() <= members.len() => &(&leaving | &staying) - &members,
             _ => &leaving - &members,
         };
         record.members = members;
@@ -87,7 +109,24 @@ impl Choice<'_> {
 
     /// The member that the application would choose if it needed only one.
     pub fn first(&self) -> Option<String> {
-        self.best(1, &self.current(), &Names::new()).pop_first()
+        self.best((1, 1), &self.current(), &Names::new()).pop_first()
+    }
+
+    /// The policy's scheduling, unless the workloads keep their last placement.
+    fn scheduling(&self) -> &Scheduling {
+        self.workloads.iter().find_map(Workload::scheduling).unwrap_or(Scheduling::NONE)
+    }
+
+    /// Whether some of a workload's pods have been found not to fit in this member.
+    fn is_short_of_room(&self, workload: &Workload, name: &str) -> bool {
+        let full = workload.record().and_then(|old| old.full.as_ref());
+        full.is_some_and(|full| full.until > self.now && full.room.contains_key(name))
+    }
+
+    /// Whether the application needs one more member, because its own are all too small for some workload.
+    fn overflows(&self, members: &Names) -> bool {
+        self.scheduling().chooses()
+            && self.active().any(|workload| members.iter().all(|name| self.is_short_of_room(workload, name)))
     }
 
     fn active(&self) -> impl Iterator<Item = &Workload> {
@@ -158,20 +197,23 @@ impl Choice<'_> {
         self.state(name).is_none() || self.active().all(|workload| workload.allows(name))
     }
 
-    fn must_leave(&self, name: &str, current: &Names) -> bool {
-        let fails_over = || match self.shape {
+    fn fails_over(&self) -> bool {
+        match self.shape {
             Shape::Stateful => self.active().all(|workload| workload.failover() == Some(Failover::Auto)),
             _ => !self.active().any(|workload| workload.is_served() && workload.is_manual()),
-        };
+        }
+    }
+
+    fn must_leave(&self, name: &str, current: &Names) -> bool {
         // Deleting such a StatefulSet's copy would delete its data.
         let is_pinned =
             || self.active().any(|own| own.object.mounts.as_ref().is_some_and(|mounts| mounts.owns_claims));
         let is_due = match self.state(name) {
             Some(state) if state.drain == Some(Drain::Force) => true,
             Some(state) if !state.is_lost && state.drain.is_none() => {
-                self.shape == Shape::Together && self.is_full(name, current.len() == 1) && fails_over()
+                self.shape != Shape::Stateful && self.is_full(name, current.len() == 1) && self.fails_over()
             }
-            _ => fails_over(),
+            _ => self.fails_over(),
         };
         is_due && !is_pinned()
     }
@@ -184,9 +226,9 @@ impl Choice<'_> {
         })
     }
 
-    /// Up to `count` members: those with the data, then the `staying` ones, then those in which most old workloads run.
-    /// Ties are broken by namespace. New workloads do not count, so the order in which they arrive changes nothing.
-    fn best(&self, count: u32, staying: &Names, excluded: &Names) -> Names {
+    /// Up to `count` members, or `at_most` for the sake of the spread: those with the data, then the `staying` ones, then
+    /// those that suit the pods, then those in which most old workloads run. Ties are broken by namespace.
+    fn best(&self, (count, at_most): (u32, u32), staying: &Names, excluded: &Names) -> Names {
         let locations: Vec<_> = self.active().map(|own| (own, self.location(own))).collect();
         let chosen_before = self.latest().map(|latest| &latest.members);
         let rank = |name: &String| {
@@ -196,35 +238,35 @@ impl Choice<'_> {
                 [old().filter(|own| own.has_data()).count(), here().filter(|own| own.has_data()).count()];
             let is_ready = self.state(name).is_some_and(|state| state.is_ready);
             let was_chosen = staying.contains(name) && chosen_before.is_some_and(|old| old.contains(name));
-            (data, staying.contains(name), was_chosen, is_ready, old().count())
+            (Reverse((data, was_chosen)), Reverse((is_ready, old().count())))
         };
         let others = self.states.iter().filter(|state| {
             let name = &state.name;
             let is_in_use = || locations.iter().any(|(_, names)| names.contains(name));
-            let is_usable = state.is_open || (!state.is_lost && state.drain.is_none() && is_in_use());
+            let is_open = state.is_open
+                && !self.active().any(|own| is_tainted(own.decision.policy(), &state.cluster_info));
+            let is_usable = is_open || (!state.is_lost && state.drain.is_none() && is_in_use());
             is_usable
                 && !staying.contains(name)
                 && !excluded.contains(name)
                 && self.is_allowed(name)
                 && !self.is_full(name, count == 1)
         });
-        let mut ranked: Vec<_> = staying
-            .iter()
-            .chain(others.map(|state| &state.name))
-            .map(|name| (Reverse(rank(name)), name))
-            .collect();
-        ranked.sort();
-
-        let mut chosen = Names::new();
-        for equals in ranked.chunk_by(|a, b| a.0 == b.0) {
-            let preference = Preference { max: Some(1), ..Preference::EVEN };
-            let clusters: Vec<_> =
-                equals.iter().map(|(_, name)| Cluster { name, preference, current: 0 }).collect();
-            let replicas = count.saturating_sub(chosen.len().try_into().unwrap_or(u32::MAX));
-            let request = Request { key: self.namespace, replicas, rebalance: false, clusters: &clusters };
-            let picked = clusters.iter().zip(federate_planner::plan(&request)).filter(|(_, one)| *one > 0);
-            chosen.extend(picked.map(|(cluster, _)| cluster.name.to_owned()));
-        }
-        chosen
+        let unknown = ClusterInfo::default();
+        let ranked = Vec::from_iter(staying.iter().chain(others.map(|state| &state.name)).map(|name| {
+            let cluster_info = self.state(name).map_or(&unknown, |state| &state.cluster_info);
+            let (before, after) = rank(name);
+            Ranked {
+                name,
+                cluster_info,
+                is_staying: staying.contains(name),
+                is_short_of_room: self.active().any(|own| self.is_short_of_room(own, name)),
+                before,
+                after,
+            }
+        }));
+        let may_move = staying.is_empty() || self.fails_over();
+        let topologies = Topologies::new(self.scheduling(), if may_move { at_most } else { 0 });
+        pick(self.namespace, &Vec::from_iter(self.active()), &ranked, &topologies, (count, at_most))
     }
 }

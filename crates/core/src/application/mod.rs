@@ -8,6 +8,7 @@
 mod assignment;
 mod cause;
 mod members;
+mod ranking;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -121,6 +122,9 @@ impl Application {
             Shape::AddOn => "is an add-on, and runs whole in every member".to_owned(),
             Shape::Stateful => format!("is stateful, and runs once, in {members}"),
             Shape::Together => format!("runs together, in {members}"),
+            Shape::Independent if !self.record.members.is_empty() => {
+                format!("has its workloads divided over {members}")
+            }
             Shape::Independent => "has its workloads divided on their own".to_owned(),
         };
         let because = self.cause.as_ref().map_or_else(

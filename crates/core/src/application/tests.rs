@@ -36,6 +36,7 @@ impl Fixture {
             is_open: true,
             is_lost: false,
             drain: None,
+            cluster_info: Default::default(),
         };
         Self {
             namespace: "shop",

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use federate_api::{ApplicationRecord, Failover, Key, Mode, Names, Record};
+use federate_api::{ApplicationRecord, Failover, Key, Mode, Names, Record, Scheduling};
 use jiff::Timestamp;
 
 use super::cause::Cause;
@@ -87,6 +87,16 @@ impl Workload {
     /// Whether the workload is a StatefulSet, or its pods mount a claim.
     pub fn has_data(&self) -> bool {
         !self.is_per_node() && (self.nature() == PodNature::Stateful || self.object.mounts.is_some())
+    }
+
+    /// The scheduling of the policy that the workload follows.
+    pub(super) fn scheduling(&self) -> Option<&Scheduling> {
+        self.decision
+            .policy()
+            .filter(|_| matches!(self.decision, Decision::Follow { .. }))?
+            .spec
+            .scheduling
+            .as_ref()
     }
 
     pub(super) fn failover(&self) -> Option<Failover> {

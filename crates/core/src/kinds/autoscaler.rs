@@ -17,7 +17,10 @@ use crate::{
     model::{AutoscalerBounds, Distribution, HubObject, count, group_of, text},
     plan::{
         Event, Plan, Progress, Snapshot,
-        schedule::autoscale::{divide_bounds, handover_target},
+        schedule::{
+            autoscale::{divide_bounds, handover_target},
+            maximums,
+        },
         steps::{KindSteps, Placing},
     },
 };
@@ -88,7 +91,9 @@ impl Kind for Autoscaler {
 impl HubStatus for Autoscaler {
     /// Metrics are left out: they change all the time, and each change would be a write to the hub.
     fn summarize(&self, live: &Value) -> Option<Value> {
-        conditions::summarize(live)
+        let mut summary = conditions::summarize(live).unwrap_or_else(|| json!({}));
+        summary[maximums::SUMMARY_MAX] = count(&live["spec"]["maxReplicas"]).into();
+        Some(summary)
     }
 
     fn aggregate(&self, progress: &Progress<'_>, old: &Value) -> Option<Value> {
@@ -111,10 +116,13 @@ impl KindSteps for Autoscaler {
         &self,
         input: Placing<'_>,
         record: &mut Record,
-        _: &mut Plan,
+        plan: &mut Plan,
     ) -> Result<Option<Event>, Duration> {
-        if record.mode != Mode::None {
-            record.hosts = hosts(input.snapshot, record);
+        let Placing { snapshot, object, .. } = input;
+        if let Some(bounds) = object.autoscaler().filter(|_| record.mode != Mode::None) {
+            record.hosts = hosts(snapshot, record);
+            let old = object.record().map(|old| old.max_replicas.clone()).unwrap_or_default();
+            record.max_replicas = maximums::share(snapshot, bounds, record, &old, plan);
         }
         Ok(None)
     }
@@ -170,6 +178,6 @@ pub(super) fn bounds_in(
             min.max(handover_target.min(max)),
             max.max(handover_target.saturating_add(surplus).min(bounds.max)),
         ),
-        None => (min, max),
+        None => (min, maximums::in_member(snapshot, record, member).map_or(max, |part| part.max(min).max(1))),
     })
 }

@@ -30,6 +30,7 @@ mod pod;
 mod pod_template;
 mod rbac;
 mod replica_set;
+mod resource_quota;
 mod revisions;
 mod secret;
 mod service;

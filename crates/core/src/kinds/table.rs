@@ -3,7 +3,8 @@
 use super::{
     Autoscaler, Binding, Claim, ClusterRole, ConfigMap, Definition, Deployment, Endpoints, Ingress, Job,
     Kind, Namespace, Pod, ReplicaSet, Secret, Service, ServiceAccount, cron_job, daemon_set,
-    disruption_budget, extension, keda, replica_set, revisions, stateful_set, volume,
+    disruption_budget, extension, keda, replica_set, resource_quota::ResourceQuota, revisions, stateful_set,
+    volume,
 };
 use crate::plan::steps::KindSteps;
 
@@ -16,6 +17,7 @@ pub const SPECIAL: &[&dyn Kind] = &[
     &Service,
     &Endpoints,
     &ServiceAccount,
+    &ResourceQuota,
     &Ingress,
     &ReplicaSet,
     &replica_set::ReplicationController,
@@ -57,6 +59,7 @@ const WITH_STEPS: &[(&dyn Kind, &dyn KindSteps)] = &[
     (&Autoscaler, &Autoscaler),
     (&disruption_budget::DisruptionBudget, &disruption_budget::DisruptionBudget),
     (&Claim, &Claim),
+    (&ResourceQuota, &ResourceQuota),
     (&Definition, &Definition),
 ];
 

@@ -87,6 +87,11 @@ pub trait HubStatus {
         None
     }
 
+    /// For a kind that has a replica count without being a workload: the pod counts in a copy's status.
+    fn rollout(&self, _live: &Value) -> Option<Rollout> {
+        None
+    }
+
     /// The status that the hub object should have; `None` leaves the `old` status in place.
     fn aggregate(&self, progress: &Progress<'_>, old: &Value) -> Option<Value>;
 

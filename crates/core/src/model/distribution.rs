@@ -1,6 +1,7 @@
 //! How an object is spread over its members, and what the planner must know about the object to do that.
 
 use federate_api::{Ending, Key};
+use jiff::Timestamp;
 
 use super::DisruptionSpec;
 
@@ -30,6 +31,11 @@ impl Distribution {
     /// Whether every member gets the object, wherever replicas run.
     pub fn is_whole(&self) -> bool {
         matches!(self, Self::Whole | Self::Budget(_))
+    }
+
+    /// Whether the object has no number that members share.
+    pub fn divides_nothing(&self) -> bool {
+        matches!(self, Self::Whole | Self::Once(RunOnce { job_size: None, .. }))
     }
 
     /// Whether the object's replicas can be divided among members.
@@ -68,6 +74,8 @@ pub struct JobSize {
     pub completions: Option<u32>,
     /// The pods have completion indexes, which must be unique, so the Job cannot be split.
     pub is_indexed: bool,
+    /// `spec.suspend`.
+    pub is_suspended: bool,
 }
 
 /// What a HorizontalPodAutoscaler or a ScaledObject scales, and within which limits.
@@ -103,8 +111,8 @@ pub struct RunProgress {
     pub parallelism: Option<u32>,
     /// The copy's `spec.completions`.
     pub completions: Option<u32>,
-    /// The member's Job controller has started the copy.
-    pub has_started: bool,
+    /// When the member's Job controller started the copy, by the member's clock.
+    pub started_at: Option<Timestamp>,
     /// Pods that are pending or running.
     pub active: u32,
     /// Active pods that are ready.

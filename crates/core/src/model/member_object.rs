@@ -7,7 +7,7 @@ use federate_api::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Digest, Entry, Exposure, RunProgress, clip, count, items, owned_fields};
+use super::{Digest, Entry, Exposure, RunProgress, clip, count, items, owned_fields, time};
 
 /// A member's copy that this federation manages.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +29,7 @@ pub struct MemberObject {
     pub replicas: Option<u32>,
     /// Another field manager, such as an autoscaler, set the replica count.
     pub is_rescaled: bool,
-    /// The pod counts of a workload. All are zero for other kinds.
+    /// The pod counts of a workload, custom ones included. All are zero for other kinds.
     pub rollout: Rollout,
     /// For a Service or an Ingress that has a load balancer, and for an EndpointSlice.
     pub exposure: Option<Box<Exposure>>,
@@ -66,6 +66,8 @@ pub struct RolloutFailure {
     pub stalled: bool,
     /// Why pods cannot be created.
     pub replica_failure: Option<String>,
+    /// Since when they cannot, by the member's clock.
+    pub refused_since: Option<Timestamp>,
 }
 
 /// The reason of a Deployment's `Progressing` condition once a rollout is complete.
@@ -175,6 +177,7 @@ impl Rollout {
             failure.stalled |= condition["reason"] == "ProgressDeadlineExceeded";
             if condition["type"] == "ReplicaFailure" && condition["status"] == "True" {
                 failure.replica_failure = Some(clip(&condition["message"], 300));
+                failure.refused_since = time(&condition["lastTransitionTime"]);
             }
         }
         Self {

@@ -20,6 +20,7 @@ mod malformed;
 mod manifest;
 mod member_object;
 pub(crate) mod mounts;
+mod needs;
 mod object;
 pub(crate) mod policy;
 pub(crate) mod progress;
@@ -42,6 +43,7 @@ pub use member_object::{
     MemberObject, ROLLOUT_COMPLETE, Rollout, RolloutFailure, applied_digest, is_ours, is_rollout_complete,
 };
 pub use mounts::Mounts;
+pub use needs::{Misfit, PodNeeds};
 pub use object::{HubObject, NamespaceSettings, RequiredBackend, WorkloadSpec};
 pub use propagation::{KUBE_SYSTEM, is_bootstrap, is_reserved};
 pub use revision::{NUMBER as REVISION_NUMBER, Revision, StoredRevision, TEMPLATE_HASH};

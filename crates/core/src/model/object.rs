@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::{
     AutoscalerBounds, Backend, DisruptionSpec, Distribution, DnsSpec, ExposureSpec, IngressHandshake, Links,
-    Manifest, Mounts, Pods, Revision, RunOnce, deletion::DeletionMarks, linked, policy::Policy,
-    propagation::PropagationRule,
+    Manifest, MemberObject, Mounts, PodNature, PodNeeds, Pods, Revision, RunOnce, deletion::DeletionMarks,
+    linked, policy::Policy, propagation::PropagationRule,
 };
 
 /// A hub object of a federated kind.
@@ -77,6 +77,8 @@ pub struct HubObject {
     pub revision: Option<Box<Revision>>,
     /// For a PersistentVolumeClaim, and for an object whose pods mount one.
     pub mounts: Option<Box<Mounts>>,
+    /// For an object whose pods ask anything of a node. See [`Self::needs`].
+    pub pod_needs: Option<Box<PodNeeds>>,
     /// For an object that names or selects others.
     pub links: Option<Box<Links>>,
     /// For a Service or an Ingress.
@@ -151,6 +153,41 @@ impl HubObject {
         self.links.as_ref()?.pods.as_ref()
     }
 
+    /// What each of the object's pods asks of a node; `None` if the object describes no pods.
+    pub fn needs(&self) -> Option<&PodNeeds> {
+        self.pod_needs.as_deref().or_else(|| self.account().map(|_| PodNeeds::none()))
+    }
+
+    /// Whether the object is a custom resource with a replica count.
+    pub fn is_custom_workload(&self) -> bool {
+        self.distribution.has_divisible_replicas() && self.workload.is_none()
+    }
+
+    /// How many pods the record asks of a member, which has this copy. An autoscaler's count is taken from the copy. The
+    /// pods of a DaemonSet or a CronJob are not counted.
+    pub fn pods_in(&self, member: &str, copy: Option<&MemberObject>) -> u32 {
+        let Some(record) = self.record().filter(|record| record.includes(member)) else { return 0 };
+        match (&self.distribution, self.replicas) {
+            (Distribution::Once(_), _) if !record.is_running_in(member) => 0,
+            (Distribution::Once(RunOnce { job_size: Some(size), .. }), _) => {
+                let run = record.runs.get(member).filter(|_| !size.is_suspended);
+                let done = copy.and_then(|copy| copy.run_progress.as_ref()).map_or(0, |own| own.succeeded);
+                run.map_or(0, |run| {
+                    let left = run.completions.or(size.completions).unwrap_or(u32::MAX).saturating_sub(done);
+                    run.parallelism.unwrap_or(size.parallelism).min(left)
+                })
+            }
+            (_, Some(total)) => {
+                let rescaled = copy.filter(|copy| copy.is_rescaled).and_then(|copy| copy.replicas);
+                Some(record.target(member, total))
+                    .filter(|own| *own > 0)
+                    .map_or(0, |own| rescaled.unwrap_or(own))
+            }
+            (Distribution::Single, _) => 0,
+            _ => self.pods().is_some_and(|pods| pods.nature != PodNature::PerNode).into(),
+        }
+    }
+
     /// See [`Links::uses`].
     pub fn uses(&self) -> &[Key] {
         self.links.as_ref().map_or(&[], |links| &links.uses)
@@ -218,7 +255,9 @@ impl HubObject {
     /// Whether the object's replicas move only on request, unless its policy says otherwise. Starting a replacement
     /// while a lost member may still run the original is unsafe for these objects.
     pub(crate) fn defaults_to_manual_failover(&self) -> bool {
-        self.distribution.is_single() || self.workload.as_ref().is_some_and(|workload| workload.is_stateful)
+        self.distribution.is_single()
+            || self.workload.as_ref().is_some_and(|workload| workload.is_stateful)
+            || (self.is_custom_workload() && self.mounts.is_some())
     }
 
     /// The status on the hub; null for a kind whose status we do not write.

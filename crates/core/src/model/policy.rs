@@ -1,7 +1,7 @@
 //! A placement policy: a Placement, a ClusterPlacement, or an object's own Federation v1 annotations.
 
 use federate_api::{
-    Key, Placement, PlacementSpec, PlacementStatus,
+    Key, Placement, PlacementSpec, PlacementStatus, Scheduling,
     keys::{ABORT, PROMOTE},
     resource_version,
 };
@@ -70,6 +70,22 @@ impl Policy {
         self.stored.as_ref().map(|stored| &stored.key)
     }
 
+    /// How the policy chooses among its members.
+    pub fn scheduling(&self) -> &Scheduling {
+        self.spec.scheduling.as_ref().unwrap_or(Scheduling::NONE)
+    }
+
+    /// Whether an entry of the policy's `resources` names this kind.
+    pub fn names_kind(&self, kind: &str) -> bool {
+        self.spec.resources.iter().flatten().any(|selector| selector.kind.as_deref() == Some(kind))
+    }
+
+    /// Whether every entry of the policy's `resources` names this kind.
+    pub fn is_only_for(&self, kind: &str) -> bool {
+        let is_kind = |selector: &federate_api::ResourceSelector| selector.kind.as_deref() == Some(kind);
+        self.spec.resources.as_ref().is_some_and(|selectors| selectors.iter().all(is_kind))
+    }
+
     /// Whether the policy sets replica preferences.
     pub fn has_preferences(&self) -> bool {
         self.spec.replicas.as_ref().is_some_and(|replicas| replicas.preferences.is_some())
@@ -100,7 +116,7 @@ impl Policy {
         self.spec.clusters.as_ref().is_none_or(|clusters| clusters.matches(member, labels))
     }
 
-    /// Every member name in the policy: in `clusters.names`, in overrides, in waves and in preferences.
+    /// Every member name in the policy: in `clusters.names`, in overrides, in waves, in tiers and in preferences.
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
         let overrides = self.spec.overrides.iter().filter_map(|rule| rule.clusters.as_ref());
         let waves = self
@@ -109,7 +125,8 @@ impl Policy {
             .iter()
             .flat_map(|rollout| &rollout.waves)
             .filter_map(|wave| wave.clusters.as_ref());
-        let selectors = self.spec.clusters.iter().chain(overrides).chain(waves);
+        let selectors =
+            self.spec.clusters.iter().chain(overrides).chain(waves).chain(&self.scheduling().tiers);
         let preferences = self.spec.replicas.iter().flat_map(|replicas| &replicas.preferences);
         let preferred = preferences.flat_map(|all| all.keys()).filter(|name| *name != "*");
         selectors.flat_map(|selector| selector.names.iter().flatten()).chain(preferred)

@@ -12,8 +12,8 @@ use federate_api::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    Digest, Exposure, ExposureSpec, HubObject, Manifest, MemberObject, Mounts, NamespaceSettings, Stable,
-    WorkloadSpec,
+    Digest, Exposure, ExposureSpec, HubObject, Manifest, MemberObject, Mounts, NamespaceSettings, PodNeeds,
+    Stable, WorkloadSpec,
     capability::Capabilities,
     deletion::DeletionMarks,
     digest::drop_others_fields,
@@ -144,6 +144,13 @@ impl HubObject {
             propagation_rule: kind.propagation_rule(&object),
             labels: labels(&metadata["labels"]),
             mounts: mounts.map(Box::new),
+            pod_needs: capabilities
+                .pod_spec
+                .and_then(|pod_spec| object.pointer(pod_spec.pointer))
+                .filter(|spec| spec["containers"].is_array())
+                .map(PodNeeds::read)
+                .filter(|needs| needs != PodNeeds::none())
+                .map(Box::new),
             links: links(kind, key, &object),
             annotated: federation_v1::policy(
                 annotation(federation_v1::CLUSTER_SELECTOR),
@@ -242,7 +249,10 @@ impl MemberObject {
             terminating: metadata["deletionTimestamp"].is_string(),
             replicas: scale.and_then(|scale| scale.get(&object)),
             is_rescaled,
-            rollout: workload.map(|workload| (workload.rollout)(&object)).unwrap_or_default(),
+            rollout: match workload {
+                Some(workload) => (workload.rollout)(&object),
+                None => status.and_then(|status| status.rollout(&object)).unwrap_or_default(),
+            },
             exposure: exposure.and_then(|_| Exposure::of_balancer(&object)).map(Box::new),
             run_progress: run_once.map(|run_once| Box::new(run_once.run_progress(&object))),
             summary: status.and_then(|status| Some(status.summarize(&object)?.to_string().into())),

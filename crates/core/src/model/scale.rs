@@ -1,11 +1,14 @@
 //! Reads and writes a replica count, wherever its kind keeps it.
 
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::{count, remove};
 
 /// The names of the nested fields that lead to a value.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FieldPath(pub &'static [&'static str]);
 
 impl FieldPath {
@@ -16,7 +19,7 @@ impl FieldPath {
 }
 
 /// Where a kind keeps its replica count.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scale {
     replicas: FieldPath,
 }
@@ -24,6 +27,25 @@ pub struct Scale {
 impl Scale {
     /// The count is `spec.replicas`.
     pub const SPEC_REPLICAS: Self = Self { replicas: FieldPath(&["spec", "replicas"]) };
+
+    /// The count at a path of a CRD's scale subresource, such as `.spec.size`, if that lies below the field `root`. Equal
+    /// paths give the same value.
+    pub fn at(path: &str, root: &str) -> Option<&'static Self> {
+        /// Each field is one level of recursion when a count is set.
+        const MAX_DEPTH: usize = 16;
+        static KNOWN: Mutex<BTreeMap<&'static str, &'static Scale>> = Mutex::new(BTreeMap::new());
+        let below = path.strip_prefix('.')?.strip_prefix(root)?.strip_prefix('.')?;
+        if below.split('.').count() > MAX_DEPTH {
+            return None;
+        }
+        let mut known = KNOWN.lock();
+        if !known.contains_key(path) {
+            let path: &'static str = path.to_owned().leak();
+            let replicas = FieldPath(Vec::from_iter(path.split('.').skip(1)).leak());
+            known.insert(path, Box::leak(Box::new(Self { replicas })));
+        }
+        known.get(path).copied()
+    }
 
     /// The count in `object`, if it has a valid one.
     pub fn get(&self, object: &Value) -> Option<u32> {

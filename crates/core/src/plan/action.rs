@@ -46,6 +46,13 @@ pub enum Action {
         /// How long a pod must have been unschedulable to be counted.
         min_age: Duration,
     },
+    /// Suspends a Job's copy if its pods cannot start, and confirms that none did meanwhile. The next apply resumes it.
+    Recall {
+        /// The UID of the copy.
+        uid: Box<str>,
+        /// How long the pods must have been unschedulable or missing.
+        min_age: Duration,
+    },
     /// Looks for an autoscaler of a copy whose replica count someone else has set.
     FindScaler {
         /// The count that the copy has.
@@ -85,6 +92,7 @@ impl Action {
             }
             Self::Remove { removal, uid, version } => (removal, uid, version).hash(&mut hasher),
             Self::Scale { revision, replicas, .. } => (revision, replicas).hash(&mut hasher),
+            Self::Recall { uid, .. } => uid.hash(&mut hasher),
             Self::NoOp
             | Self::Verify
             | Self::FindEarlier

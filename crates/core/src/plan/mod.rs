@@ -35,6 +35,7 @@ pub use annotation::first_annotated_reason;
 use deletion::{finalizers, helm_hook, tombstone};
 pub use output::{HubWrite, Plan, Report, RevisionWrite};
 pub use rollout::revision_to_read;
+pub use schedule::reasons::{Reason, explain};
 pub use snapshot::{
     Activity, Attempt, Cordons, Dependencies, Gate, Inspection, MemberView, Outcome, Scaler, Snapshot,
 };
@@ -72,7 +73,10 @@ pub(crate) fn plan(snapshot: &Snapshot, steps: &dyn KindSteps) -> Plan {
     for (_, action) in
         snapshot.members.iter().zip(&mut plan.actions).filter(|(member, _)| member.cluster_info.paused)
     {
-        if matches!(action, Action::Apply { .. } | Action::Scale { .. } | Action::Remove { .. }) {
+        if matches!(
+            action,
+            Action::Apply { .. } | Action::Scale { .. } | Action::Remove { .. } | Action::Recall { .. }
+        ) {
             *action = Action::NoOp;
         }
     }

@@ -9,7 +9,7 @@ use super::{
     Event, HubWrite, Plan, Snapshot, application, backends,
     deletion::{finalizers, helm_hook, remove, tombstone},
     deliver, rollout,
-    schedule::{autoscale, replicas},
+    schedule::{autoscale, reasons, replicas, suitability},
     steps::{KindSteps, Placing},
     summary,
     sync_member::PlacedObject,
@@ -85,9 +85,10 @@ fn complete_record(
     plan: &mut Plan,
 ) -> Result<Option<Event>, Duration> {
     let pending = pending_deletions_of_predecessor(snapshot, object);
+    suitability::await_nodes(snapshot, object, record)?;
     application::place(snapshot, object, record, plan)?;
     volumes::user::place(snapshot, record, plan)?;
-    let event = steps.place(Placing { snapshot, object, pending_deletions: &pending }, record, plan)?;
+    let mut event = steps.place(Placing { snapshot, object, pending_deletions: &pending }, record, plan)?;
     backends::place(snapshot, object, record);
     if let Some(policy) = snapshot.policy() {
         record.overridden = overrides::members(policy, &snapshot.key, object, &snapshot.rules, record);
@@ -96,7 +97,7 @@ fn complete_record(
     {
         record.leaving = leaving(snapshot, old, record);
         let stale = steps.stale_copies(object, old);
-        let earlier = old.inherited.iter().chain(&stale);
+        let earlier = old.inherited.iter().chain(&stale).chain(&record.inherited);
         record.inherited = earlier.filter(|name| record.includes(name)).cloned().collect();
     }
     for member in pending {
@@ -106,14 +107,20 @@ fn complete_record(
             record.leaving.insert(member);
         }
     }
-    match autoscale::total(snapshot, object, record) {
-        Some(total) if snapshot.kind.is_workload() && record.mode != Mode::None => {
-            let event = replicas::spread(snapshot, object, total, record, plan)?;
-            application::keep_pods_for_callers(snapshot, object, record);
-            Ok(event)
-        }
-        _ => Ok(event),
+    // A custom resource that is not divided keeps its replicas to itself, once any that it gave up have been replaced.
+    let was_divided = object.record().is_some_and(|old| !old.split.is_empty() || !old.surplus.is_empty());
+    let has_replicas = snapshot.kind.is_workload()
+        || (object.is_custom_workload() && (record.mode == Mode::Divided || was_divided));
+    if let Some(total) =
+        autoscale::total(snapshot, object, record).filter(|_| has_replicas && record.mode != Mode::None)
+    {
+        event = replicas::spread(snapshot, object, total, record, plan)?;
+        application::keep_pods_for_callers(snapshot, object, record);
+        record.standby = suitability::standby(snapshot, object, record);
+        plan.events.extend(suitability::unmet_spread(snapshot, record));
     }
+    plan.events.extend(reasons::not_applicable(snapshot, object, record));
+    Ok(event)
 }
 
 /// Members that have yet to delete the copy of an earlier object of this name.

@@ -2,18 +2,22 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use federate_api::{Counts, Key, Observed};
+use federate_api::{Amounts, Counts, Key, Observed};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Action, Problem, Staging, Wanted};
+use super::{Action, Plan, Problem, Staging, Wanted};
 use crate::{
     Settings,
     application::Assignment,
     model::{CachedTombstone, Digest, HubObject, MemberObject, RequiredBackend, StoredRevision, kind::Kind},
     outage::Outage,
     policy::{ClusterInfo, Decision, Policy, Rules, bound},
+    quota::Allowance,
 };
+
+/// No trigger enqueues an object when others in its namespace leave it more of a quota, so it polls.
+const QUOTA_RECHECK: Duration = Duration::from_secs(5);
 
 /// One object across the federation, at one moment.
 #[derive(Clone)]
@@ -59,6 +63,11 @@ pub struct Snapshot {
     pub previous_template: Option<Value>,
     /// For a PodDisruptionBudget: the replicas of the selected workloads' copies, in each member that shows them all.
     pub selected_replicas: Counts,
+    /// How many pods the namespace's quotas allow. It is there for a divided object that asks for more than its record
+    /// has, and for the workload of an autoscaler.
+    pub allowance: Option<Allowance>,
+    /// For a ResourceQuota: what duplicated workloads use of it beyond their first member.
+    pub repeated_use: Amounts,
     /// For an object whose policy has a rollout.
     pub staging: Option<Box<Staging>>,
     /// The Tombstone for the object's key.
@@ -75,6 +84,28 @@ impl Snapshot {
     /// The policy whose overrides apply.
     pub fn policy(&self) -> Option<&Policy> {
         self.decision.as_ref()?.policy()
+    }
+
+    /// How many of `wanted` pods the quotas allow, given that `running` pods stay in any case.
+    pub(crate) fn allowed_pods(&self, wanted: u32, running: u32, plan: &mut Plan) -> u32 {
+        let allowed =
+            self.allowance.as_ref().map_or(wanted, |allowance| wanted.min(allowance.pods.max(running)));
+        if allowed < wanted {
+            self.recheck_for_quota(plan);
+        }
+        allowed
+    }
+
+    /// Asks to be planned again soon, if a quota applies.
+    pub(crate) fn recheck_for_quota(&self, plan: &mut Plan) {
+        self.allowance.iter().for_each(|_| plan.recheck_in(QUOTA_RECHECK));
+    }
+
+    /// Whether the policy of the object, or of one that shares its volumes, places pods by capacity.
+    pub fn goes_by_capacity(&self) -> bool {
+        let decisions = self.decision.iter().chain(self.sharers.iter().map(|(.., decision)| decision));
+        decisions.filter_map(Decision::policy).any(|policy| policy.scheduling().by_capacity)
+            && self.object.as_ref().is_some_and(|object| object.needs().is_some() || object.mounts.is_some())
     }
 
     /// Whether the object or its Namespace is paused.
@@ -132,6 +163,8 @@ pub struct MemberView {
     pub last_known: Option<Arc<MemberObject>>,
     /// How long the member's cache of this kind has been loading; `None` once it has loaded or failed.
     pub loading_for: Option<Duration>,
+    /// The member's nodes, or its pods if the object goes by capacity, are about to be known.
+    pub is_reading_capacity: bool,
     /// Why a ready member's copies of this kind cannot be listed or written at the moment.
     pub problem: Option<Problem>,
     /// The member does not serve the kind, and so has no copy.
@@ -172,6 +205,8 @@ pub struct Activity {
     pub in_flight: bool,
     /// The last request that ended.
     pub last: Option<Arc<Attempt>>,
+    /// For how long the member has refused every request.
+    pub refused_for: Option<Duration>,
     /// The latest count of unschedulable pods, until it expires.
     pub inspection: Option<Inspection>,
     /// See [`Outcome::Scaled`]. A finding of [`Scaler::Nothing`] expires soon.
@@ -287,6 +322,8 @@ pub enum Outcome {
         /// The replicas that the released copy runs.
         replicas: u32,
     },
+    /// [`Action::Recall`] has stopped the run, and none of its pods was ever on a node.
+    Recalled,
     /// The member has no copy of ours.
     Gone,
     /// The plan was made from an outdated cache. The object is enqueued again when the cache catches up.

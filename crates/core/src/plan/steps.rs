@@ -81,6 +81,17 @@ pub trait KindSteps: Sync {
         None
     }
 
+    /// What to do in a member whose copy is in sync.
+    fn when_in_sync(
+        &self,
+        _snapshot: &Snapshot,
+        _object: &HubObject,
+        _record: &Record,
+        _member: &MemberView,
+    ) -> Option<Action> {
+        None
+    }
+
     /// Whether a member's problem is normal for the kind, and so gets no Event.
     fn is_expected(&self, _problem: &Problem) -> bool {
         false

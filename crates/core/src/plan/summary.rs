@@ -15,7 +15,7 @@ use super::{
 use crate::{
     application::SCATTERED,
     model::{Digest, HubObject, KUBE_SYSTEM},
-    policy::Decision,
+    policy::{Decision, standing::is_tainted},
 };
 
 const UNPLACED: &str = "Unplaced";
@@ -133,7 +133,9 @@ fn report(snapshot: &Snapshot, steps: &dyn KindSteps, progress: &Progress<'_>, p
     // A status that is written while members are pending would be outdated within milliseconds.
     if progress.statuses.iter().any(|member_status| member_status.state == State::Pending) {
         plan.revision = steps.revise(snapshot, object, None);
-    } else if let Some(rules) = kind.capabilities().status {
+        return;
+    }
+    if let Some(rules) = kind.capabilities().status {
         let old = object.status();
         let mut status = rules.aggregate(progress, &old);
         status.iter_mut().for_each(|status| steps.complete_status(snapshot, progress, status));
@@ -149,7 +151,8 @@ fn report(snapshot: &Snapshot, steps: &dyn KindSteps, progress: &Progress<'_>, p
             }
             _ => status.map(Report::Status),
         };
-    } else {
+    }
+    if plan.report.is_none() {
         let awaits_policy = snapshot.needs_naming && progress.record.mode == Mode::None;
         plan.report =
             annotation::report(kind, object, plan, awaits_policy.then(|| not_placed_event(snapshot)));
@@ -163,11 +166,18 @@ fn unplaced(placed: PlacedObject<'_>, total: u32, statuses: &[MemberStatus<'_>])
     let has_no_host =
         object.distribution.is_whole() && record.hosts.as_ref().is_some_and(|hosts| hosts.is_empty());
     let no_member_can_take = |what: &str| {
+        let placed = record.split.values().fold(0u32, |sum, share| sum.saturating_add(*share));
+        if let Some(allowance) = snapshot.allowance.as_ref().filter(|own| own.pods <= placed) {
+            return Event::warning(UNPLACED, format!("No member may take {what}: {allowance}."));
+        }
         let message = match record.volumes_in.as_ref().filter(|names| !names.is_empty()) {
             Some(names) => format!(
                 "No member can take {what}: its volumes are in {}, which is at its maximum, drained, offline or unjoined.",
                 name_some(&Vec::from_iter(names))
             ),
+            None if snapshot.members.iter().any(|own| is_tainted(snapshot.policy(), &own.cluster_info)) => {
+                format!("No member can take {what}: all are tainted, at their maximum, cordoned or offline.")
+            }
             None => format!("No member can take {what}: all are at their maximum, cordoned or offline."),
         };
         Event::warning(UNPLACED, message)

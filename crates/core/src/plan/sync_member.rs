@@ -149,7 +149,8 @@ impl<'a> PlacedObject<'a> {
     fn deliver(self, member: &MemberView, wanted: &MemberManifest, replicas: Option<u32>) -> (Action, State) {
         match step(member, wanted, replicas) {
             (hold, State::InSync) => {
-                let inspect = capacity::inspection(self.snapshot, self.record, member, &wanted.manifest);
+                let inspect = capacity::inspection(self.snapshot, self.record, member, &wanted.manifest)
+                    .or_else(|| self.steps.when_in_sync(self.snapshot, self.object, self.record, member));
                 (inspect.unwrap_or(hold), State::InSync)
             }
             (apply, state)

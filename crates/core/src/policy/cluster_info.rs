@@ -1,8 +1,10 @@
-//! What policies and planning know of one member from its Cluster object.
+//! What policies and planning know of one member from its Cluster object and its nodes.
+
+use std::sync::Arc;
 
 use federate_api::{
-    Cluster, ClusterSelector, Drain, Key, Labels, Names,
-    conditions::{PAUSED, READY},
+    Amounts, Cluster, ClusterSelector, Drain, Inventory, Key, Labels, Names, Taint,
+    conditions::{FAILOVER, PAUSED, READY},
     keys::CLUSTER_SET,
 };
 use jiff::Timestamp;
@@ -11,7 +13,7 @@ use kube::ResourceExt;
 use super::observed::{self, History};
 
 /// A member, as its Cluster describes it.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterInfo {
     /// The member's labels, with its region and zones. `None` until those have been read: such a member is neither
     /// added to a placement nor taken from one.
@@ -36,6 +38,15 @@ pub struct ClusterInfo {
     pub offline_since: Option<Timestamp>,
     /// When the member last came back from an outage.
     pub returned_at: Option<Timestamp>,
+    /// The Cluster's status says that the member's replicas are replaced.
+    pub is_lost: bool,
+    /// See [`federate_api::ClusterSpec::taints`].
+    pub taints: Vec<Taint>,
+    /// The member's nodes, if they can be read.
+    pub nodes: Option<Arc<Inventory>>,
+    /// What each of `nodes` has left once the pods that are planned for the member have started. It takes work to find,
+    /// so it is there only while pods are being placed by capacity.
+    pub free: Option<Arc<[Amounts]>>,
 }
 
 impl ClusterInfo {
@@ -86,6 +97,10 @@ impl ClusterInfo {
             drain: cluster.spec.drain,
             offline_since: ready.filter(|_| !is_ready).map(|ready| ready.last_transition_time.0),
             returned_at: status.returned_at.map(|time| time.0),
+            is_lost: cluster.condition(FAILOVER).is_some_and(|failover| failover.status == "True"),
+            taints: cluster.spec.taints.clone(),
+            nodes: None,
+            free: None,
         }
     }
 }

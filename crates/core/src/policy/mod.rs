@@ -14,6 +14,8 @@ pub mod overrides;
 mod propose;
 mod removal_guard;
 mod rules;
+pub mod scheduling;
+pub mod standing;
 mod status;
 mod subject;
 

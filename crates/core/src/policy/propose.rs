@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use federate_api::{
-    DefaultPlacement, Mode, Names, Record, RecordError, ReplicaMode,
+    DefaultPlacement, Key, Mode, Names, Record, RecordError, ReplicaMode,
     keys::{CLUSTER_SET, DEFAULT_PLACEMENT, IMPORTED_FOR},
 };
 use jiff::Timestamp;
 
 use super::{
     ANNOTATIONS, Basis, ClusterInfo, Policy, Rules, Subject, Target, approval::ApprovalReason, bound,
-    dependency, enforced, limits, overrides, rules::is_limit,
+    dependency, enforced, limits, overrides, rules::is_limit, scheduling,
 };
 use crate::{
     Settings,
@@ -97,6 +97,8 @@ pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Ti
             None if needs_naming || subject.is_system() => (Mode::None, Basis::Stated),
             policy => mode(policy.as_deref(), namespace, settings).map_err(invalid)?,
         };
+        let is_whole = object.is_custom_workload() && !policy.as_ref().is_some_and(|own| divides(own, key));
+        let mode = if is_whole && mode == Mode::Divided { Mode::Duplicated } else { mode };
         if let Some(target) = preliminary_target(subject, policy.is_some(), rules) {
             return Ok(target);
         }
@@ -111,12 +113,16 @@ pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Ti
         }
     });
 
-    let target = target.and_then(|target| enforced::narrow(subject, target, rules));
+    let target = target
+        .and_then(|target| enforced::narrow(subject, target, rules))
+        .and_then(|target| scheduling::narrow(subject, policy.as_deref(), target, rules));
 
     let has_lapsed = |name: &str, cluster_info: &ClusterInfo| {
         let mut selectors =
             policy.iter().chain(rules.enforcing(key, object)).filter_map(|own| own.spec.clusters.as_ref());
         selectors.any(|to| cluster_info.has_lapsed_from(to, name))
+            || (target.as_ref().is_ok_and(|own| scheduling::runs_whole(object, own.mode, own.basis))
+                && scheduling::may_follow_observation(object, policy.as_deref(), rules))
     };
     let (removed, observed) = removals(subject, target.as_ref().ok(), rules, has_lapsed);
     let is_lost =
@@ -133,6 +139,12 @@ pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Ti
         rules,
     );
     Proposal { policy, target, removed, hold, is_lost }
+}
+
+/// Whether a policy asks for a custom kind to be divided. A scale subresource alone is no reason: a database may have one.
+fn divides(policy: &Policy, key: &Key) -> bool {
+    policy.names_kind(key.resource.kind)
+        && policy.spec.replicas.as_ref().is_some_and(|replicas| replicas.mode == Some(ReplicaMode::Divided))
 }
 
 fn is_approved(object: &HubObject, removed: &Names) -> bool {

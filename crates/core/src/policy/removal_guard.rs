@@ -1,16 +1,21 @@
 //! Groups all pending removals by the edit that caused them, and holds each group that needs approval.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use federate_api::{Key, Names};
 
-use super::{Proposal, Rules, Subject, approval::ApprovalReason, bound};
+use super::{
+    ClusterInfo, Policy, Proposal, Rules, Subject, approval::ApprovalReason, bound, scheduling::is_evicted,
+};
 use crate::model::event::name_some;
 
 /// The edit behind a removal.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Cause {
-    /// A member's labels, whether they were edited or observed.
+    /// A member's labels, whether they were edited or observed, or its taints.
     Labels { member: String },
     /// The placement of the Namespace that holds the object.
     Bound(Key),
@@ -136,13 +141,23 @@ fn cause(subject: Subject<'_>, proposal: &Proposal, member: &str, rules: &Rules)
     {
         return Cause::Bound(parent);
     }
-    if matches!(&proposal.hold, Some(ApprovalReason::Observed(members)) if members.contains(member)) {
+    let is_evicted = |own: &Arc<ClusterInfo>| is_evicted(subject.object, proposal.policy.as_deref(), own);
+    if matches!(&proposal.hold, Some(ApprovalReason::Observed(members)) if members.contains(member))
+        || rules.cluster_infos.get(member).is_some_and(is_evicted)
+    {
         return Cause::Labels { member: member.into() };
     }
     let settled =
         rules.cluster_infos.get(member).and_then(|cluster_info| cluster_info.settled_labels.as_ref());
+    let is_selected = |policy: &Policy| {
+        let labels = rules.cluster_infos.get(member).and_then(|cluster_info| cluster_info.labels.as_ref());
+        labels.is_some_and(|labels| policy.chooses(member, labels))
+    };
     match rules.forbidding(key, subject.object, member).or(proposal.policy.as_ref()) {
-        Some(policy) if settled.is_some_and(|labels| policy.chooses(member, labels)) => {
+        Some(policy)
+            if settled.is_some_and(|labels| policy.chooses(member, labels))
+                && !(policy.scheduling().count.is_some() && is_selected(policy)) =>
+        {
             Cause::Labels { member: member.into() }
         }
         policy => Cause::Edited(policy.and_then(|policy| policy.key()).unwrap_or(key).clone()),

@@ -17,7 +17,7 @@ pub fn is_limit(key: &Key) -> bool {
 }
 
 /// The policies and the members.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Rules {
     /// By namespace, with ClusterPlacements under the empty one. Each list is in order of precedence.
     policies: HashMap<Arc<str>, Vec<Arc<Policy>>>,
@@ -27,6 +27,8 @@ pub struct Rules {
     pub sets: Names,
     /// Members' current names, by their former names.
     pub(super) renamed: BTreeMap<String, String>,
+    /// Some member has a taint.
+    pub(super) has_taints: bool,
 }
 
 impl Rules {
@@ -40,7 +42,8 @@ impl Rules {
         let renamed = cluster_infos.iter().flat_map(|(name, cluster_info)| {
             cluster_info.former_names.iter().map(|old| (old.clone(), name.clone()))
         });
-        let mut rules = Self { renamed: renamed.collect(), cluster_infos, ..Self::default() };
+        let has_taints = cluster_infos.values().any(|cluster_info| !cluster_info.taints.is_empty());
+        let mut rules = Self { renamed: renamed.collect(), has_taints, cluster_infos, ..Self::default() };
         for (key, policy) in all {
             let policy = rules.resolve(policy);
             rules.policies.entry(key.namespace).or_default().push(policy);
@@ -58,6 +61,7 @@ impl Rules {
             let overrides = spec.overrides.iter_mut().filter_map(|rule| rule.clusters.as_mut());
             let waves = spec.rollout.iter_mut().flat_map(|rollout| &mut rollout.waves);
             let overrides = overrides.chain(waves.filter_map(|wave| wave.clusters.as_mut()));
+            let overrides = overrides.chain(spec.scheduling.iter_mut().flat_map(|own| &mut own.tiers));
             for names in spec.clusters.iter_mut().chain(overrides).filter_map(|to| to.names.as_mut()) {
                 if names.contains(old) && !names.contains(new) {
                     names.push(new.clone());

@@ -134,6 +134,6 @@ fn look_alike(old: &HubObject, new: &HubObject, are_records_alike: fn(&Record, &
         || equal! {
             replicas, uid, created, deleted_at, finalizers, deletion_marks, is_hook, hub_only, is_released,
             is_paused, is_pause_acknowledged, adopts, distribution, propagation_rule, labels, annotated, approved,
-            mounts, exposure, namespace, links, why_kept
+            mounts, pod_needs, exposure, namespace, links, why_kept
         }
 }

@@ -1,22 +1,28 @@
-//! The only reader of members' nodes. It keeps a small summary of each member's nodes, and no Node.
+//! The only reader of members' nodes. It keeps a small summary of each node, and no Node.
 //!
 //! Nodes are polled and not watched, because they are large and change far more often than the summary does. The
 //! summary has three parts, and each poll makes the cheapest lists that cover the parts that are due:
 //!
 //! | Part | Needs | Is read | Every |
 //! |---|---|---|---|
-//! | The location in [`Topology`](crate::Topology) | Every node's metadata | Always | 30 s, up to 90 s in a large fleet |
+//! | The [`Inventory`], and the location in [`Topology`](crate::Topology) | Every node | Always | 30 s, and less often in a large fleet or member |
 //! | [`Providers`] | The first 20 nodes | While subscribed to | 10 s, plus 10 s per 100 members |
 //! | [`Network`] | Every node | While subscribed to | 30 s |
 
+mod inventory;
 mod summary;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use federate_api::Resource;
+use federate_api::{Inventory, Resource};
 use federate_client::{Client, Error, Query, Request};
+pub(crate) use inventory::intern;
+use parking_lot::Mutex;
 pub(crate) use summary::Location;
 pub use summary::{Network, Providers};
 use summary::{SAMPLE_SIZE, Summary};
@@ -31,6 +37,10 @@ const TICK: Duration = Duration::from_secs(10);
 const TICKS_PER_FULL_LIST: usize = 3;
 /// Providers are read one tick less often for each this many members, which bounds the reads in the whole fleet.
 const MEMBERS_PER_TICK: usize = 100;
+/// The period of the whole list grows by itself for each this many nodes.
+const NODES_PER_PERIOD: usize = 1000;
+/// How long scheduling waits for the first list of a member's nodes.
+const LOADING_GRACE: Duration = Duration::from_secs(3);
 
 /// The result of a part's latest read. `None` before the first read, and while the member is not ready.
 pub type Latest<T> = Option<Result<Arc<T>, Error>>;
@@ -52,9 +62,43 @@ pub struct NodeReader {
     providers: watch::Sender<Latest<Providers>>,
     network: watch::Sender<Latest<Network>>,
     subscribed: Notify,
+    /// `None` until the first whole list has ended, and then what the last one that succeeded has shown.
+    inventory: Mutex<Option<Option<Arc<Inventory>>>>,
+    first_awaited: OnceLock<Instant>,
 }
 
 impl NodeReader {
+    /// The nodes as last seen; `None` if they have never been read.
+    pub fn inventory(&self) -> Option<Arc<Inventory>> {
+        self.inventory.lock().clone().flatten()
+    }
+
+    /// Whether the first whole list has yet to end.
+    pub fn is_unread(&self) -> bool {
+        self.inventory.lock().is_none()
+    }
+
+    /// Whether the first whole list is still worth waiting for.
+    pub(crate) fn is_loading(&self) -> bool {
+        self.is_unread() && self.first_awaited.get_or_init(Instant::now).elapsed() < LOADING_GRACE
+    }
+
+    /// Lists every node, and updates the inventory. An inventory that has not changed keeps its allocation.
+    async fn read_whole(&self, client: &Client) -> Result<Summary, Error> {
+        let (mut summary, mut nodes) = (Summary::default(), inventory::Builder::default());
+        let add = |node: serde_json::Value| {
+            summary.add(&node);
+            nodes.add(&node);
+        };
+        let listed = client.visit(&Query::all(&Resource::NODE), add).await;
+        let (new, mut stored) = (nodes.finish(), self.inventory.lock());
+        let stored = stored.get_or_insert_default();
+        if listed.is_ok() && stored.as_deref() != Some(&new) {
+            *stored = Some(Arc::new(new));
+        }
+        listed.map(|_| summary)
+    }
+
     /// Subscribes to what the nodes show of the cloud provider. The subscription is notified when the result differs
     /// from the previous one.
     pub fn providers(&self) -> Subscription<Providers> {
@@ -80,11 +124,13 @@ impl NodeReader {
 
     /// Reads these parts. Returns the location, or `None` if that was not asked for or could not be read.
     pub(crate) async fn read(&self, client: &Client, parts: Parts) -> Option<Location> {
-        if parts.network {
-            let summary = summarize(client, &Query::all(&Resource::NODE)).await;
-            self.network.send_replace(Some(
-                summary.as_ref().map(|all| Arc::new(all.network())).map_err(Error::clone),
-            ));
+        if parts.network || parts.location {
+            let summary = self.read_whole(client).await;
+            if parts.network {
+                self.network.send_replace(Some(
+                    summary.as_ref().map(|all| Arc::new(all.network())).map_err(Error::clone),
+                ));
+            }
             // The cheaper lists below may succeed where this one failed, as in a very large member.
             if let Ok(summary) = summary {
                 if parts.providers {
@@ -147,8 +193,10 @@ impl Schedule<'_> {
             let _ = timeout_at(next_tick, self.reader.subscribed.notified()).await;
             let is_tick = next_tick <= Instant::now();
             let every = |ticks: usize| is_tick && self.ticks.is_multiple_of(ticks);
+            let nodes = self.reader.inventory().map_or(0, |own| own.nodes.len());
+            let periods = (1 + nodes / NODES_PER_PERIOD).max(location_multiplier as usize);
             let due = Parts {
-                location: every(TICKS_PER_FULL_LIST * location_multiplier as usize),
+                location: every(TICKS_PER_FULL_LIST * periods),
                 providers: is_due(&self.reader.providers, every(1 + members / MEMBERS_PER_TICK)),
                 network: is_due(&self.reader.network, every(TICKS_PER_FULL_LIST)),
             };
@@ -169,15 +217,11 @@ impl Drop for Schedule<'_> {
     }
 }
 
-async fn summarize(client: &Client, query: &Query) -> Result<Summary, Error> {
-    let mut summary = Summary::default();
-    client.visit(query, |node| summary.add(&node)).await?;
-    Ok(summary)
-}
-
 /// Reads a cluster's location once, from its nodes' metadata.
 pub(crate) async fn read_location(client: &Client) -> Result<Location, Error> {
-    Ok(summarize(client, &Query::all(&Resource::NODE).metadata()).await?.location())
+    let mut summary = Summary::default();
+    client.visit(&Query::all(&Resource::NODE).metadata(), |node| summary.add(&node)).await?;
+    Ok(summary.location())
 }
 
 /// The first page of a member's nodes.

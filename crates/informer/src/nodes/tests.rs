@@ -104,19 +104,20 @@ fn value<T>(subscription: &Subscription<T>) -> Arc<T> {
 
 #[tokio::test(start_paused = true)]
 async fn each_poll_makes_the_cheapest_lists_for_its_subscribers() {
-    for (nodes, with_providers) in [(20, [0, 6, 0]), (450, [2, 6, 0])] {
+    for nodes in [20, 450] {
         let setup = Setup::start(nodes, &[], None).await;
-        assert_eq!(setup.lists_per_minute().await, [2, 0, 0]);
+        assert_eq!(setup.lists_per_minute().await, [0, 0, 2]);
         let providers = setup.member.nodes().providers();
-        assert_eq!(setup.lists_per_minute().await, with_providers);
+        assert_eq!(setup.lists_per_minute().await, [0, 4, 2]);
         assert_eq!(setup.member.health().topology.zones, ["first", "last"]);
         let network = setup.member.nodes().network();
         assert_eq!(setup.lists_per_minute().await, [0, 4, 2]);
         assert_eq!(setup.member.health().topology.zones, ["first", "last"]);
         assert_eq!(value(&network).pod_cidrs.len(), nodes);
         assert_eq!(value(&providers).id_prefixes, ["aws://".to_owned()].into());
+        assert_eq!(setup.member.nodes().inventory().unwrap().nodes.len(), nodes);
         drop((providers, network));
-        assert_eq!(setup.lists_per_minute().await, [2, 0, 0]);
+        assert_eq!(setup.lists_per_minute().await, [0, 0, 2]);
     }
 }
 

@@ -90,7 +90,11 @@ impl View {
         if !is_auto {
             return None;
         }
-        if !relations::has_applications(&*self.hub, &key.namespace) && Assignment::is_alone(object) {
+        let has_count = decision.policy().is_some_and(|policy| policy.scheduling().count.is_some());
+        if !has_count
+            && !relations::has_applications(&*self.hub, &key.namespace)
+            && Assignment::is_alone(object)
+        {
             return Some(Assignment::alone(object.record(), object.runs_once()));
         }
         let applications = self.applications(&key.namespace, policies);
@@ -108,6 +112,7 @@ impl View {
                 is_ready,
                 is_open: is_ready && !is_failing && !cluster_info.cordoned && !cluster_info.paused,
                 is_lost: *outage == Outage::Due,
+                cluster_info: cluster_info.clone(),
                 drain: MemberState::drain_in_force(cluster_info.drain, &outages),
             }
         };

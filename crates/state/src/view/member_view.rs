@@ -54,6 +54,7 @@ pub fn member_view(
         lacks_api,
         last_known: store.and_then(|store| store.last_known(key)),
         loading_for: unsynced_for.filter(|_| ready && problem.is_none()),
+        is_reading_capacity: false,
         problem,
         namespace: gate,
         dependencies: Dependencies::default(),

@@ -2,10 +2,12 @@
 //! controller and the commands both plan from this view.
 
 mod applications;
+mod capacity;
 mod departed;
 mod dependencies;
 mod member_view;
 mod probes;
+mod quota;
 mod snapshot;
 mod staging;
 mod warnings;
@@ -51,6 +53,15 @@ pub struct PolicySnapshot {
     /// The last removal guard, with the [`HubCaches::object_revisions`] from which it was computed.
     removal_guard: Mutex<Option<(Vec<u64>, Arc<RemovalGuard>)>>,
     applications: Mutex<Option<applications::Cached>>,
+    /// [`ClusterInfo::free`] is set for the members whose pods are known.
+    has_room: bool,
+}
+
+impl PolicySnapshot {
+    fn new(revisions: [u64; 5], rules: Rules, members: Vec<Arc<Member<MemberObject>>>) -> Self {
+        let (removal_guard, applications) = Default::default();
+        Self { revisions, rules: Arc::new(rules), members, removal_guard, applications, has_room: false }
+    }
 }
 
 /// The cached hub and members, and the clients of the hub.
@@ -130,6 +141,7 @@ impl View {
         let cluster_info = |member: &Arc<Member<MemberObject>>| {
             let cluster = self.hub.clusters.last_known(&CLUSTER.key("", member.name()));
             let mut cluster_info = cluster.map(|cluster| ClusterInfo::of(&cluster)).unwrap_or_default();
+            cluster_info.nodes = member.nodes().inventory();
             if let (Some(labels), Some(set)) = (&mut cluster_info.labels, set_of.get(&**member.name())) {
                 labels.insert(CLUSTER_SET.into(), (*set).to_owned());
             }
@@ -149,15 +161,8 @@ impl View {
             members.iter().map(cluster_info).collect(),
         );
         rules.sets = formed_sets().map(|(set, _)| set.to_owned()).collect();
-        cached
-            .insert(Arc::new(PolicySnapshot {
-                revisions,
-                rules: Arc::new(rules),
-                members,
-                removal_guard: Mutex::default(),
-                applications: Mutex::default(),
-            }))
-            .clone()
+        capacity::set_pod_watches(&rules, &members);
+        cached.insert(Arc::new(PolicySnapshot::new(revisions, rules, members))).clone()
     }
 
     /// The removals that the policies ask for, over all objects. The result is reused until any object changes.

@@ -13,7 +13,7 @@ use federate_core::{
     relations::Objects,
 };
 
-use super::{PolicySnapshot, View, member_view::member_view};
+use super::{PolicySnapshot, View, capacity, member_view::member_view};
 
 impl View {
     /// One object across the federation. `activity` tells what a member's queue is doing for a key. The caller sets
@@ -26,20 +26,29 @@ impl View {
         kind: &'static dyn Kind,
         activity: impl Fn(&Arc<str>, &Key) -> Activity,
     ) -> Snapshot {
+        self.snapshot_by(&self.policy_snapshot(), key, kind, &activity)
+    }
+
+    pub(super) fn snapshot_by(
+        &self,
+        policies: &PolicySnapshot,
+        key: &Key,
+        kind: &'static dyn Kind,
+        activity: &dyn Fn(&Arc<str>, &Key) -> Activity,
+    ) -> Snapshot {
         let hub = &*self.hub;
-        let policies = self.policy_snapshot();
         let object = hub.object(key);
         let namespace = relations::namespace_of(hub, key);
         let subject = object.as_deref().and_then(|object| self.subject(key, object, namespace.as_deref()));
         let tombstone = hub.tombstone(key);
         let in_use = match subject {
-            _ if key.is_namespace() => self.namespace_in_use(key, object.as_deref(), subject, &policies),
-            Some(subject) => self.in_use_by_workloads(subject, &policies),
+            _ if key.is_namespace() => self.namespace_in_use(key, object.as_deref(), subject, policies),
+            Some(subject) => self.in_use_by_workloads(subject, policies),
             None => Names::new(),
         };
 
         let members =
-            policies.members.iter().zip(policies.rules.cluster_infos.values()).zip(self.outages(&policies));
+            policies.members.iter().zip(policies.rules.cluster_infos.values()).zip(self.outages(policies));
         let members =
             members.filter(|((member, _), _)| member.admits(key)).map(|((member, cluster_info), outage)| {
                 MemberView {
@@ -54,31 +63,33 @@ impl View {
                 }
             });
         let mut members: Vec<_> = members.collect();
-        let (decision, mut assignment) = subject.map(|subject| self.decide(subject, &policies)).unzip();
+        let (decision, mut assignment) = subject.map(|subject| self.decide(subject, policies)).unzip();
         let mut sharers = Vec::new();
         if let Some(subject) = subject {
-            self.check_dependencies(key, subject.object, &mut members, &policies, &activity);
-            for (key, object, decision, of_user) in self.sharers(subject, &policies) {
+            self.check_dependencies(key, subject.object, &mut members, policies, activity);
+            for (key, object, decision, of_user) in self.sharers(subject, policies) {
                 if subject.key.resource == Claim.resource() {
                     assignment = Some(assignment.flatten().or(of_user));
                 }
                 sharers.push((key, object, decision));
             }
         }
-        Snapshot {
+        let mut snapshot = Snapshot {
             key: key.clone(),
+            allowance: subject.and_then(|own| self.allowance((key, own.object), decision.as_ref(), policies)),
+            repeated_use: subject.map(|own| self.repeated_use(key, own.object, policies)).unwrap_or_default(),
             kind,
             settings: self.settings,
             now: self.clock.now(),
             random: fastrand::usize(..),
-            staging: self.staging(key, object.as_deref(), decision.as_ref(), &policies).map(Box::new),
+            staging: self.staging(key, object.as_deref(), decision.as_ref(), policies).map(Box::new),
             decision,
             assignment: assignment.flatten().map(Box::new),
             backends: subject.map(|own| relations::required_backends(hub, own.object)).unwrap_or_default(),
             neighbours: subject.map(|own| relations::neighbours(hub, key, own.object)).unwrap_or_default(),
             bound_in: sharers
                 .iter()
-                .filter_map(|(key, ..)| Some((key.clone(), bound_in(key, &policies)?)))
+                .filter_map(|(key, ..)| Some((key.clone(), bound_in(key, policies)?)))
                 .collect(),
             sharers,
             departed_copies: self.departed_copies.of(key),
@@ -89,7 +100,7 @@ impl View {
                 Vec::new()
             },
             previous_template: None,
-            selected_replicas: subject.map(|own| self.selected_replicas(own, &policies)).unwrap_or_default(),
+            selected_replicas: subject.map(|own| self.selected_replicas(own, policies)).unwrap_or_default(),
             members,
             rules: policies.rules.clone(),
             may_cascade: false,
@@ -97,7 +108,17 @@ impl View {
             object,
             namespace,
             tombstone,
+        };
+        if snapshot.object.as_ref().is_some_and(|object| object.needs().is_some() || object.mounts.is_some())
+        {
+            let room = snapshot.goes_by_capacity().then_some(policies.has_room);
+            for (member, view) in
+                policies.members.iter().filter(|member| member.admits(key)).zip(&mut snapshot.members)
+            {
+                view.is_reading_capacity = capacity::is_reading(member, &view.cluster_info, room);
+            }
         }
+        snapshot
     }
 
     /// See [`Snapshot::selected_replicas`].

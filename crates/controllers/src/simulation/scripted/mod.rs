@@ -11,6 +11,7 @@ mod network;
 mod outage;
 mod restart;
 mod scale;
+mod scheduling;
 mod waves;
 
 use std::time::Duration;

@@ -24,6 +24,21 @@ pub fn pod_selector(workload: &Value) -> Option<String> {
     Some(kube::core::Selector::try_from(selector).ok()?.to_string()).filter(|labels| !labels.is_empty())
 }
 
+/// Whether a timestamp is at least `timeout` old.
+pub fn has_waited(since: &Value, timeout: Duration, now: Timestamp) -> bool {
+    time(since).and_then(|since| Duration::try_from(now.duration_since(since)).ok()) >= Some(timeout)
+}
+
+/// Whether a pod has been unschedulable for at least `timeout`.
+pub fn is_unschedulable(pod: &Value, timeout: Duration, now: Timestamp) -> bool {
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && items(&pod["status"]["conditions"]).iter().any(|condition| {
+            condition["type"] == "PodScheduled"
+                && condition["reason"] == "Unschedulable"
+                && has_waited(&condition["lastTransitionTime"], timeout, now)
+        })
+}
+
 /// Counts a workload's pods that have been unschedulable for at least `timeout`. Only its pending pods are listed.
 pub async fn count_unschedulable(
     member: &Client,
@@ -38,18 +53,9 @@ pub async fn count_unschedulable(
         fields: Some("status.phase=Pending".into()),
         ..Query::within(Pod.resource(), &key.namespace)
     };
-    let has_timed_out = |condition: &Value| {
-        let waited = time(&condition["lastTransitionTime"])
-            .and_then(|since| Duration::try_from(now.duration_since(since)).ok());
-        condition["type"] == "PodScheduled"
-            && condition["reason"] == "Unschedulable"
-            && waited >= Some(timeout)
-    };
     let mut unschedulable = 0u32;
     let count = |pod: Value| {
-        let counts = pod["metadata"]["deletionTimestamp"].is_null()
-            && items(&pod["status"]["conditions"]).iter().any(has_timed_out);
-        unschedulable = unschedulable.saturating_add(counts.into());
+        unschedulable = unschedulable.saturating_add(is_unschedulable(&pod, timeout, now).into())
     };
     member.visit(&query, count).await?;
     Ok(unschedulable)

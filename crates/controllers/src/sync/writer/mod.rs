@@ -17,6 +17,7 @@ mod default_account;
 mod dry_run;
 mod endpoints;
 mod live;
+mod recall;
 mod remove;
 mod takeover;
 #[cfg(test)]
@@ -150,6 +151,7 @@ impl<'a> Writer<'a> {
                     unschedulable: counted.unwrap_or(0),
                 }))
             }
+            Action::Recall { uid, min_age } => self.recall(uid, *min_age).await,
             Action::FindEarlier => member.get(key).await.map(|live| match live {
                 Some(live) if live["metadata"]["deletionTimestamp"].is_null() => self
                     .released_workload(&live)

@@ -1,5 +1,5 @@
 //! The rules for every kind that has no module of its own, custom resources included. Each member gets the whole
-//! object.
+//! object, unless a policy divides it through its scale subresource. `replicas` then reads and sums its counts.
 //!
 //! A custom resource's status on the hub is its worst member's. `summary` caches each copy's status with the verdict of
 //! `health`. `status` picks the member, `render` restates its status for the hub within the CRD's `schema`, and `ticks`
@@ -7,6 +7,7 @@
 
 mod health;
 mod render;
+mod replicas;
 mod schema;
 mod status;
 mod summary;
@@ -23,7 +24,7 @@ use serde_json::Value;
 
 use self::{schema::Schema, status::CustomStatus};
 use super::{Capabilities, Exposed, HubStatus, Kind, PodSpec, PropagationRule, Properties, Scale};
-use crate::model::{Distribution, DnsSpec, gateway};
+use crate::model::{Distribution, DnsSpec, gateway, text};
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const FLOW_CONTROL: &str = "flowcontrol.apiserver.k8s.io";
@@ -49,12 +50,8 @@ const NEVER: [(&str, &str); 16] = [
 ];
 
 /// Kinds whose Events `kubectl describe` leaves out.
-const WITHOUT_EVENTS: [(&str, &str); 4] = [
-    ("", "LimitRange"),
-    ("", "ResourceQuota"),
-    ("networking.k8s.io", "NetworkPolicy"),
-    ("rbac.authorization.k8s.io", "Role"),
-];
+const WITHOUT_EVENTS: [(&str, &str); 3] =
+    [("", "LimitRange"), ("networking.k8s.io", "NetworkPolicy"), ("rbac.authorization.k8s.io", "Role")];
 
 /// A kind as discovery or its CRD describes it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,8 +60,8 @@ pub struct Discovered {
     pub resource: &'static Resource,
     /// Its objects are in namespaces.
     pub is_namespaced: bool,
-    /// Its scale subresource is `spec.replicas`.
-    pub is_scalable: bool,
+    /// The `specReplicasPath` of its scale subresource.
+    scale: Option<&'static Scale>,
     /// `None` unless a CRD defines the kind.
     custom: Option<CustomStatus>,
 }
@@ -72,7 +69,7 @@ pub struct Discovered {
 impl Discovered {
     /// A kind that no CRD is known to define.
     pub fn built_in(resource: &'static Resource, is_namespaced: bool) -> Self {
-        Self { resource, is_namespaced, is_scalable: false, custom: None }
+        Self { resource, is_namespaced, scale: None, custom: None }
     }
 
     /// The kind that a CRD defines. `version` is the entry of its `spec.versions` that `resource` names.
@@ -82,9 +79,10 @@ impl Discovered {
             schema: Schema::of_status(&version["schema"]["openAPIV3Schema"]),
             is_subresource: subresources["status"].is_object(),
             merges_addresses: resource.is(gateway::GROUP, gateway::GATEWAY),
+            replicas: Scale::at(text(&subresources["scale"]["statusReplicasPath"]), "status"),
         };
-        let is_scalable = subresources["scale"]["specReplicasPath"] == ".spec.replicas";
-        Self { resource, is_namespaced, is_scalable, custom: Some(status) }
+        let scale = Scale::at(text(&subresources["scale"]["specReplicasPath"]), "spec");
+        Self { resource, is_namespaced, scale, custom: Some(status) }
     }
 
     /// The rules for this kind; `None` if it is never propagated. Equal descriptions give the same rules.
@@ -121,7 +119,7 @@ impl Kind for Discovered {
 
     fn capabilities(&self) -> Capabilities<'_> {
         Capabilities {
-            scale: self.is_scalable.then_some(&Scale::SPEC_REPLICAS),
+            scale: self.scale,
             // An operator may make pods from any custom resource.
             pod_spec: self.custom.is_some().then_some(&PodSpec::IN_TEMPLATE_UNCONFINED),
             status: self.custom.as_ref().map(|status| status as &dyn HubStatus),
@@ -131,7 +129,10 @@ impl Kind for Discovered {
     }
 
     fn distribution(&self, object: &Value) -> Distribution {
-        super::autoscaler::distribution_of_custom(self.resource, object)
+        match self.scale.and_then(|scale| scale.get(object)) {
+            Some(_) => Distribution::Divisible,
+            None => super::autoscaler::distribution_of_custom(self.resource, object),
+        }
     }
 
     fn propagation_rule(&self, _: &Value) -> PropagationRule {

@@ -85,6 +85,11 @@ impl Schema {
         self.elements.as_deref().unwrap_or(&ANY)
     }
 
+    /// Whether the schema names this field itself.
+    pub fn declares(&self, name: &str) -> bool {
+        self.properties.contains_key(name)
+    }
+
     pub fn requires(&self, name: &str) -> bool {
         self.required.iter().any(|required| required == name)
     }

@@ -1,4 +1,4 @@
-//! The hub status of a custom resource: the status of its worst member, whole.
+//! The hub status of a custom resource: the status of its worst member, whole. A divided one has the fleet's counts.
 
 use std::cmp::Reverse;
 
@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use super::{
     health::{Level, Verdict},
     render::{Rendering, is_placeholder},
+    replicas,
     schema::Schema,
     summary::Summary,
     ticks::differ_only_by_ticks,
 };
 use crate::{
-    kinds::{HubStatus, load_balancer},
-    model::{HubObject, MemberObject},
+    kinds::{HubStatus, Scale, load_balancer},
+    model::{HubObject, MemberObject, Rollout},
     plan::{MemberStatus, Progress, State},
 };
 
@@ -25,6 +26,8 @@ pub struct CustomStatus {
     pub is_subresource: bool,
     /// The kind is Gateway, whose `addresses` list those of every member.
     pub merges_addresses: bool,
+    /// The `statusReplicasPath` of the scale subresource.
+    pub replicas: Option<&'static Scale>,
 }
 
 /// How much of a status the members' operators write. A member that has less has yet to report.
@@ -52,7 +55,11 @@ struct Members<'a> {
 impl<'a> Members<'a> {
     fn of(progress: &Progress<'a>) -> Self {
         let read = |member: &'a MemberStatus<'a>| (member, member.copy.map(Summary::of).unwrap_or_default());
-        let all: Vec<_> = progress.online().map(read).collect();
+        // An operator may call a copy unready, or ignore it, while it has no replicas.
+        let has_shares =
+            progress.record.mode == Mode::Divided && progress.online().any(|member| member.share > 0);
+        let all: Vec<_> =
+            progress.online().filter(|member| !has_shares || member.share > 0).map(read).collect();
         Self {
             expected: all.iter().map(|(_, summary)| extent(summary)).max().unwrap_or(Extent::Nothing),
             all,
@@ -150,6 +157,11 @@ impl CustomStatus {
         if self.merges_addresses {
             load_balancer::merge_gateway_addresses(progress, old, &mut status);
         }
+        if let Some(path) = self.replicas.filter(|_| progress.record.mode == Mode::Divided)
+            && progress.online().any(|member| member.copy.is_some_and(|copy| copy.summary.is_some()))
+        {
+            replicas::sum(progress, path, &mut status);
+        }
         self.schema.fit(&mut status);
         Some(status)
     }
@@ -160,13 +172,19 @@ impl HubStatus for CustomStatus {
         serde_json::to_value(Summary::read(live, &self.schema, self.is_subresource)?).ok()
     }
 
+    fn rollout(&self, live: &Value) -> Option<Rollout> {
+        Some(replicas::rollout(live, self.replicas?, &self.schema, self.is_subresource))
+    }
+
     fn is_subresource(&self) -> bool {
         self.is_subresource
     }
 
     fn aggregate(&self, progress: &Progress<'_>, old: &Value) -> Option<Value> {
         let generation = progress.object.generation;
-        let status = self.status(progress, old, generation).filter(|new| !differ_only_by_ticks(old, new))?;
+        let count = |status: &Value| self.replicas?.get(&json!({"status": status}));
+        let is_news = |new: &Value| !differ_only_by_ticks(old, new) || count(old) != count(new);
+        let status = self.status(progress, old, generation).filter(is_news)?;
         // Without the subresource, this very write raises the generation.
         if self.is_subresource {
             Some(status)
@@ -182,7 +200,7 @@ impl HubStatus for CustomStatus {
         }
     }
 
-    fn faults(&self, _: &HubObject, copies: &[&MemberObject]) -> Vec<Option<String>> {
+    fn faults(&self, object: &HubObject, copies: &[&MemberObject]) -> Vec<Option<String>> {
         let summaries: Vec<_> = copies.iter().map(|copy| Summary::of(copy)).collect();
         let expected = summaries.iter().map(extent).max().unwrap_or(Extent::Nothing);
         let fault = |summary: &Summary| match summary.verdict.level {
@@ -191,7 +209,13 @@ impl HubStatus for CustomStatus {
             }
             _ => Some(format!("reports {}", summary.verdict.why)),
         };
-        summaries.iter().map(fault).collect()
+        let is_divided = object.record().is_some_and(|record| record.mode == Mode::Divided);
+        let is_idle = |copy: &MemberObject| is_divided && copy.replicas == Some(0);
+        summaries
+            .iter()
+            .zip(copies)
+            .map(|(summary, copy)| fault(summary).filter(|_| !is_idle(copy)))
+            .collect()
     }
 
     fn shown_fault(&self, object: &HubObject) -> Option<String> {

@@ -1,7 +1,8 @@
-//! Jobs. `runs` assigns a Job's runs to members, and `steps` keeps each from starting twice.
+//! Jobs. `runs` assigns a Job's runs to members, `moves` moves those that cannot start, and `steps` keeps each from starting twice.
 //!
 //! The hub's status is the sum of the recorded runs, and is final once the Job has ended.
 
+mod moves;
 mod runs;
 mod steps;
 
@@ -81,6 +82,7 @@ impl Kind for Job {
             parallelism: count(&spec["parallelism"]).unwrap_or(1),
             completions: count(&spec["completions"]),
             is_indexed: spec["completionMode"] == "Indexed",
+            is_suspended: spec["suspend"] == true,
         };
         Distribution::Once(RunOnce {
             job_size: Some(job_size),
@@ -115,7 +117,7 @@ impl RunsOnce for Job {
         RunProgress {
             parallelism: count(&spec["parallelism"]),
             completions: count(&spec["completions"]),
-            has_started: status["startTime"].is_string(),
+            started_at: time(&status["startTime"]),
             active: number("active"),
             ready: number("ready").min(number("active")),
             succeeded: number("succeeded"),
@@ -173,7 +175,7 @@ impl HubStatus for Job {
         let mut status = Status::new(progress, old);
         status.number("succeeded", succeeded.max(count(&old["succeeded"]).unwrap_or(0)));
         status.number("failed", failed.max(count(&old["failed"]).unwrap_or(0)));
-        let has_started = failure.is_some() || run_counts.iter().any(|run_progress| run_progress.has_started);
+        let has_started = failure.is_some() || run_counts.iter().any(|own| own.started_at.is_some());
         let start = time(&old["startTime"]).or(has_started.then_some(progress.now));
         status.fields["startTime"] = start.map(stamp).into();
         if let Some((member, reason)) = failure {
@@ -209,8 +211,10 @@ impl HubStatus for Job {
 
 /// A run's counts: from the record once the run has ended, and until then from its copy.
 fn counts_of(progress: &Progress<'_>, member: &str, run: &Run) -> RunProgress {
+    let with_earlier = |succeeded: u32| succeeded.saturating_add(run.earlier.unwrap_or(0));
     if let Some(Ending { succeeded, failed, .. }) = run.end {
-        return RunProgress { has_started: true, succeeded, failed, ..RunProgress::default() };
+        let (started_at, succeeded) = (Some(progress.now), with_earlier(succeeded));
+        return RunProgress { started_at, succeeded, failed, ..RunProgress::default() };
     }
     let member_status = progress
         .statuses
@@ -219,5 +223,6 @@ fn counts_of(progress: &Progress<'_>, member: &str, run: &Run) -> RunProgress {
     let copy = member_status
         .and_then(|member_status| member_status.copy)
         .filter(|copy| run.uid.as_deref() == Some(&copy.uid));
-    copy.and_then(|copy| copy.run_progress.as_deref().cloned()).unwrap_or_default()
+    let own = copy.and_then(|copy| copy.run_progress.as_deref().cloned()).unwrap_or_default();
+    RunProgress { succeeded: with_earlier(own.succeeded), ..own }
 }

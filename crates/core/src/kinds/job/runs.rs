@@ -1,6 +1,6 @@
 //! Assigns the runs of a Job or a Pod to members, so that it runs at most once in each.
 //!
-//! The runs are chosen once and recorded. A Job's copy is created suspended, its UID is recorded, and only then is it
+//! The runs are chosen and recorded, and only one that has never had a pod on a node [moves]. A Job's copy is created suspended, its UID is recorded, and only then is it
 //! resumed. So a missing copy with no recorded UID has never run, and can be created. A missing copy with a UID may
 //! have run, and is never created again. How each run ended is recorded too, and outlives its copy.
 
@@ -9,11 +9,12 @@ use std::{collections::BTreeMap, time::Duration};
 use federate_api::{Ending, Mode, Names, Observed, Record, Run};
 use federate_planner::Preference;
 
+use super::moves;
 use crate::{
     model::{HubObject, JobSize, RunOnce},
     plan::{
-        Action, MemberView, Outcome, Snapshot,
-        schedule::{confinement, division},
+        Action, Event, MemberView, Outcome, Plan, Snapshot,
+        schedule::{allocate::allocate, division, suitability},
     },
 };
 
@@ -29,25 +30,27 @@ const UNKNOWN: &str = Record::UNKNOWN_MEMBER;
 type Runs = BTreeMap<String, Run>;
 
 /// Sets the record's runs and hosts. `stale` are the members whose copies belong to an earlier object of this name. The
-/// error is how long to wait because too little is known.
+/// Event reports a move, and the error is how long to wait because too little is known.
 pub fn place(
     snapshot: &Snapshot,
     object: &HubObject,
     run_once: RunOnce,
     stale: &Names,
     record: &mut Record,
-) -> Result<(), Duration> {
+    plan: &mut Plan,
+) -> Result<Option<Event>, Duration> {
     let own = object.record().filter(|old| old.runs_of.as_ref() == Some(&object.uid));
     let mut runs = own.map(|old| old.runs.clone()).unwrap_or_default();
     if runs.is_empty() && record.mode != Mode::None {
         runs = match rebuild(snapshot, run_once, stale, record)? {
             Some(found) => found,
-            None => choose(snapshot, run_once, record),
+            None => choose(snapshot, run_once, record, plan),
         };
     }
     for member in snapshot.members.iter().filter(|member| !stale.contains(&*member.name)) {
         runs.get_mut(&*member.name).into_iter().for_each(|run| update_run(member, run));
     }
+    let event = own.and_then(|old| moves::move_stuck(snapshot, old, stale, &mut runs, record, plan));
     if record.mode != Mode::None {
         let is_chosen = |name: &str| record.includes(name) && snapshot.rules.cluster_infos.contains_key(name);
         // An undivided run that has never started is cancelled when its member leaves the placement, as long as another
@@ -60,7 +63,10 @@ pub fn place(
         record.hosts = Some(hosts.map(|(name, _)| name.clone()).collect());
     }
     if let Some(job_size) = run_once.job_size.filter(|_| !run_once.has_ended && is_divided(&runs)) {
-        share_parallelism(snapshot, job_size, &mut runs);
+        let running = runs.values().filter(|run| run.end.is_none()).filter_map(|run| run.parallelism);
+        let parallelism =
+            snapshot.allowed_pods(job_size.parallelism, running.fold(0, u32::saturating_add), plan);
+        share_parallelism(snapshot, JobSize { parallelism, ..job_size }, &mut runs);
         // Only an indexed Job's completions can be edited, and an indexed Job has one run.
         if let Some(mut only) = runs.first_entry().filter(|_| job_size.is_indexed) {
             only.get_mut().completions = job_size.completions;
@@ -78,7 +84,7 @@ pub fn place(
         record.volumes_in = Some(runs.keys().filter(|name| *name != UNKNOWN).cloned().collect());
     }
     record.runs = runs;
-    Ok(())
+    Ok(event)
 }
 
 fn is_divided(runs: &Runs) -> bool {
@@ -147,42 +153,23 @@ fn rebuild(
     Ok(Some(runs))
 }
 
-fn preference(snapshot: &Snapshot, member: &str) -> Preference {
-    snapshot.policy().map_or(Preference::EVEN, |policy| policy.preference(member))
-}
-
 /// The runs of a new object. Empty if no member can take one yet.
-fn choose(snapshot: &Snapshot, run_once: RunOnce, record: &Record) -> Runs {
-    let chosen = snapshot
-        .members
-        .iter()
-        .filter(|member| record.includes(&member.name) && snapshot.allows(&member.name))
-        .filter(|member| confinement::allows(snapshot, record, &member.name));
+fn choose(snapshot: &Snapshot, run_once: RunOnce, record: &Record, plan: &mut Plan) -> Runs {
+    let chosen = snapshot.members.iter().filter(|member| moves::is_allowed(snapshot, record, member));
     let Some(job_size) = run_once.job_size.filter(|_| record.mode == Mode::Divided) else {
         return chosen.map(|member| (member.name.to_string(), Run::default())).collect();
     };
-    let open = chosen.filter(|member| {
-        member.ready && !confinement::is_cordoned(snapshot, record, member) && member.problem.is_none()
-    });
-    let candidates: Vec<_> = open
-        .map(|member| {
-            division::cluster(
-                &member.name,
-                confinement::prefer(snapshot, record, &member.name, preference(snapshot, &member.name)),
-                0,
-            )
-        })
-        .collect();
+    let candidates = Vec::from_iter(chosen.filter_map(|member| moves::candidate(snapshot, record, member)));
     // Completions go only to members that get pods, and no member gets a pod with nothing to complete.
     let slots = if job_size.is_indexed {
         1
     } else {
         job_size.parallelism.min(job_size.completions.unwrap_or(u32::MAX)).max(1)
     };
-    let slots = candidates
-        .iter()
-        .zip(division::divide(snapshot, slots, &candidates, true))
-        .filter(|(_, slots)| *slots > 0);
+    let slots = snapshot.allowed_pods(slots, 0, plan);
+    let constraints = suitability::constraints(snapshot, record, slots, 0);
+    let slots =
+        candidates.iter().zip(allocate(slots, &candidates, &constraints)).filter(|(_, slots)| *slots > 0);
     let assignments: Vec<_> = slots
         .map(|(candidate, slots)| {
             division::cluster(candidate.name, Preference { weight: slots, min: slots, max: None }, 0)
@@ -209,7 +196,7 @@ fn share_parallelism(snapshot: &Snapshot, job_size: JobSize, runs: &mut Runs) {
             None => Preference {
                 weight: run.completions.unwrap_or(1).max(1),
                 min: 1,
-                max: preference(snapshot, name).max.filter(|max| *max > 0),
+                max: moves::preference(snapshot, name).max.filter(|max| *max > 0),
             },
         };
         (name.clone(), preference, current)

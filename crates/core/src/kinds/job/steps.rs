@@ -7,7 +7,7 @@ use std::time::Duration;
 use federate_api::{Names, Observed, Record};
 use serde_json::{Value, json};
 
-use super::{Job, runs};
+use super::{Job, moves, runs};
 use crate::{
     model::HubObject,
     plan::{
@@ -21,7 +21,7 @@ impl KindSteps for Job {
         &self,
         input: Placing<'_>,
         record: &mut Record,
-        _: &mut Plan,
+        plan: &mut Plan,
     ) -> Result<Option<Event>, Duration> {
         let Placing { snapshot, object, pending_deletions } = input;
         let Some(run_once) = object.run_once() else { return Ok(None) };
@@ -32,8 +32,8 @@ impl KindSteps for Job {
             run_once,
             &earlier.chain(pending_deletions).cloned().collect(),
             record,
-        )?;
-        Ok(None)
+            plan,
+        )
     }
 
     /// A copy that is not one of the recorded runs may have run already.
@@ -74,13 +74,34 @@ impl KindSteps for Job {
         }
     }
 
+    fn when_in_sync(
+        &self,
+        snapshot: &Snapshot,
+        _: &HubObject,
+        record: &Record,
+        member: &MemberView,
+    ) -> Option<Action> {
+        moves::recall(snapshot, record, member)
+    }
+
     fn unplaced(&self, snapshot: &Snapshot, object: &HubObject, record: &Record) -> Option<Unplaced> {
         let run_once = object.run_once()?;
+        let is_held_back = |allowed: u32| {
+            let planned = record.runs.values().filter_map(|run| run.parallelism).fold(0, u32::saturating_add);
+            let asked =
+                run_once.job_size.map(|size| size.parallelism.min(size.completions.unwrap_or(u32::MAX)));
+            planned > 0 && allowed <= planned && Some(planned) < asked
+        };
         let is_unjoined = |name: &&String| !snapshot.rules.cluster_infos.contains_key(*name);
         match record.runs.keys().filter(|name| record.is_running_in(name)).find(is_unjoined) {
             Some(name) => Some(Unplaced::Because(format!(
                 "Its part in {name} is out of sight until that is joined again, and is never moved."
             ))),
+            None if let Some(allowance) =
+                snapshot.allowance.as_ref().filter(|own| is_held_back(own.pods)) =>
+            {
+                Some(Unplaced::Because(format!("It runs fewer pods at once than it asks for: {allowance}.")))
+            }
             None => (!run_once.has_ended && record.runs.is_empty()).then_some(Unplaced::NoMember),
         }
     }

@@ -1,4 +1,5 @@
-//! Learns how many of a workload's replicas fit in each member, from pods that stay unschedulable.
+//! Learns how many of a workload's replicas fit in each member, from pods that do not start: because they stay
+//! unschedulable, because the member refuses them, or because it has no ready node.
 //!
 //! A finding is stored in the record, and is valid for a time that doubles with each failed retry. Without that,
 //! replicas that fit nowhere would move from member to member for ever.
@@ -29,8 +30,56 @@ pub fn room(snapshot: &Snapshot, record: &Record, member: &str) -> Option<u32> {
     record.full.as_ref().filter(|full| until(snapshot, full.until).is_some())?.room.get(member).copied()
 }
 
-/// The record's findings, updated with the latest inspections.
-pub fn learn(snapshot: &Snapshot, old: Option<&Full>, plan: &mut Plan) -> Option<Full> {
+/// Whether something that began at `since` has lasted for long enough that pods move. If not, asks to be planned then.
+pub fn has_lasted(snapshot: &Snapshot, since: Option<Timestamp>, plan: &mut Plan) -> bool {
+    let due = since.and_then(|since| since.checked_add(snapshot.settings.unschedulable_after).ok());
+    let left = due.and_then(|due| until(snapshot, due));
+    left.into_iter().for_each(|left| plan.recheck_in(left));
+    due.is_some() && left.is_none()
+}
+
+/// Whether a member has refused the object itself for long enough that its pods move.
+pub fn is_refused(snapshot: &Snapshot, member: &MemberView) -> bool {
+    member.activity.refused_for >= Some(snapshot.settings.unschedulable_after)
+}
+
+/// What one member shows now.
+#[derive(Clone, Copy, Default)]
+pub struct Finding {
+    /// The pods that are known to run.
+    pub ready: u32,
+    /// How many fit, if the member has been asked for more.
+    pub room: Option<u32>,
+}
+
+/// The findings in a workload's `old` record, updated from its copies.
+pub fn learn_from_replicas(snapshot: &Snapshot, old: &Record, plan: &mut Plan) -> Option<Full> {
+    let findings = Vec::from_iter(snapshot.members.iter().map(|member| {
+        let (share, copy) = (old.share(&member.name, 0), member.copy.present());
+        let (replicas, ready) = copy.map_or((0, 0), |copy| (copy.replicas.unwrap_or(0), copy.rollout.ready));
+        let unready_since = member.cluster_info.nodes.as_ref().and_then(|nodes| nodes.unready_since);
+        if member.ready && share.max(replicas) > 0 && has_lasted(snapshot, unready_since, plan) {
+            return Finding { ready: 0, room: (share > 0).then_some(0) };
+        }
+        let stuck = member.activity.inspection.filter(|found| found.replicas == replicas);
+        let stuck = stuck.map_or(0, |found| found.unschedulable);
+        let created =
+            copy.filter(|copy| copy.rollout.seen && copy.rollout.replicas < replicas).and_then(|copy| {
+                let since = copy.rollout.failure.as_ref()?.refused_since;
+                has_lasted(snapshot, since, plan).then_some(copy.rollout.replicas)
+            });
+        let room = match created {
+            _ if share > replicas && is_refused(snapshot, member) => Some(replicas),
+            None if stuck == 0 || ready >= replicas => None,
+            _ => Some(created.unwrap_or(replicas).saturating_sub(stuck).max(ready)),
+        };
+        Finding { ready, room }
+    }));
+    learn(snapshot, old.full.as_ref(), &findings, plan)
+}
+
+/// The `old` findings, updated with those of the snapshot's members.
+pub fn learn(snapshot: &Snapshot, old: Option<&Full>, findings: &[Finding], plan: &mut Plan) -> Option<Full> {
     let later =
         |from: Timestamp, tries| from.checked_add(validity(snapshot, tries)).unwrap_or(Timestamp::MAX);
     // An expired finding is kept for the same time again, to recognise a retry that fails.
@@ -38,16 +87,7 @@ pub fn learn(snapshot: &Snapshot, old: Option<&Full>, plan: &mut Plan) -> Option
     // An expiry beyond the longest validity is forged. The factor of two allows for another controller's clock.
     let mut full =
         old.filter(|old| until(snapshot, old.until) <= Some(2 * validity(snapshot, u32::MAX))).cloned();
-    for member in &snapshot.members {
-        let Some(copy) = member.copy.present() else { continue };
-        let (replicas, ready) = (copy.replicas.unwrap_or(0), copy.rollout.ready);
-        let stuck = member
-            .activity
-            .inspection
-            .filter(|found| found.replicas == replicas)
-            .map_or(0, |found| found.unschedulable);
-        let found = (stuck > 0 && ready < replicas).then(|| replicas.saturating_sub(stuck).max(ready));
-
+    for (member, &Finding { ready, room: found }) in snapshot.members.iter().zip(findings) {
         let is_valid = full.as_ref().is_some_and(|full| until(snapshot, full.until).is_some());
         let known = full.as_mut().filter(|_| is_valid).and_then(|full| full.room.get_mut(&*member.name));
         match (known, found) {

@@ -3,7 +3,10 @@
 use federate_api::{Names, Record};
 use federate_planner::Preference;
 
-use crate::plan::{MemberView, Snapshot};
+use crate::{
+    plan::{MemberView, Snapshot},
+    policy::standing::is_tainted,
+};
 
 /// The only members that may run the object's pods; `None` if its policy alone decides. Volumes cannot move, so they take
 /// precedence.
@@ -41,16 +44,18 @@ pub fn prefer(snapshot: &Snapshot, record: &Record, member: &str, wanted: Prefer
     }
 }
 
-/// Whether a cordon keeps new pods out of a member. A cordon only sends pods elsewhere, so it does not stop pods that
+/// Whether a cordon or a taint keeps new pods out of a member. Either only sends pods elsewhere, so it does not stop pods that
 /// can run nowhere else. A drain does.
 pub fn is_cordoned(snapshot: &Snapshot, record: &Record, member: &MemberView) -> bool {
+    let is_closed =
+        |own: &MemberView| own.cluster_info.cordoned || is_tainted(snapshot.policy(), &own.cluster_info);
     let has_alternative = || match (&record.volumes_in, members(snapshot, record)) {
         (Some(names), _) => names.len() != 1 || !names.contains(&*member.name),
         (None, Some(names)) => {
             let mut others = snapshot.members.iter().filter(|other| names.contains(&*other.name));
-            !names.contains(&*member.name) || others.any(|other| !other.cluster_info.cordoned)
+            !names.contains(&*member.name) || others.any(|other| !is_closed(other))
         }
         (None, None) => true,
     };
-    member.cluster_info.cordoned && (member.cluster_info.drain.is_some() || has_alternative())
+    is_closed(member) && (member.cluster_info.drain.is_some() || has_alternative())
 }

@@ -6,18 +6,24 @@ use federate_api::{Drain, Mode, Observed, Record};
 use federate_planner::Preference;
 
 use super::{
+    allocate::{Candidate, allocate},
     capacity, confinement,
     division::{self, cluster},
-    released, shares,
+    released, shares, suitability,
 };
 use crate::{
     outage::Outage,
     plan::{Event, Gate, MemberView, Outcome, Plan, Snapshot, name_some},
-    policy::Decision,
+    policy::{
+        ClusterInfo, Decision,
+        standing::{Standing, scheduling_of},
+    },
 };
 
 /// How long a new workload waits for a member's cache before it is divided without that member.
 const LOADING_GRACE: Duration = Duration::from_secs(3);
+/// No trigger enqueues a workload when a member gets a node that could hold its pods.
+const NODES_RECHECK: Duration = Duration::from_secs(60);
 
 /// How a split was reached. The lists are in the order of the snapshot's members.
 pub struct Division {
@@ -27,24 +33,6 @@ pub struct Division {
     pub unplaced: u32,
     /// Why each member would lose replicas.
     pub causes: Vec<&'static str>,
-}
-
-/// A member that could be given replicas, with its limits.
-struct Candidate<'a> {
-    name: &'a str,
-    preference: Preference,
-    /// The member's share before this split.
-    share: u32,
-    /// The member's surplus before this split.
-    surplus: u32,
-    /// The member takes no more replicas than it has.
-    is_closed: bool,
-    /// The most replicas that the member should have while others have room.
-    soft_limit: Option<u32>,
-    /// The member's replicas should move, if another member can take them.
-    is_evicted: bool,
-    /// Why the member would lose replicas, for the Event.
-    cause: &'static str,
 }
 
 /// Sets the record's split. The error is how long to wait because too little is known.
@@ -65,15 +53,18 @@ pub fn divide(
     };
     record.full = recorded
         .filter(|_| !record.manual)
-        .and_then(|old| capacity::learn(snapshot, old.full.as_ref(), plan));
+        .and_then(|old| capacity::learn_from_replicas(snapshot, old, plan));
+    // A quota evicts nothing.
+    let running = shares::sum(before.iter().copied())
+        .max(shares::sum(recorded.iter().flat_map(|old| old.split.values().copied())));
+    let total = snapshot.allowed_pods(total, running.try_into().unwrap_or(u32::MAX), plan);
 
     let split_rules = SplitRules::new(snapshot, record, recorded, total);
-    let mut candidates: Vec<_> = members
+    let (mut candidates, causes): (Vec<_>, _) = members
         .iter()
         .zip(&before)
         .map(|(member, share)| split_rules.candidate(member, *share, plan))
-        .collect();
-    let causes = candidates.iter().map(|candidate| candidate.cause).collect();
+        .unzip();
     // An unjoined member keeps its share under manual failover, since its pods still run. It also does when no member
     // is left to replace them in.
     let unjoined = recorded
@@ -90,19 +81,18 @@ pub fn divide(
             "set failover: Auto",
         ));
     }
-    for (name, share) in unjoined {
-        let (preference, cause) = (Preference::EVEN, "unjoined");
-        candidates.push(Candidate {
-            name,
-            preference,
-            share: *share,
-            surplus: 0,
-            is_closed: true,
-            soft_limit: None,
-            is_evicted: false,
-            cause,
-        });
-    }
+    let unknown = ClusterInfo::default();
+    candidates.extend(unjoined.map(|(name, share)| Candidate {
+        name,
+        cluster_info: &unknown,
+        preference: Preference::EVEN,
+        share: *share,
+        surplus: 0,
+        is_closed: true,
+        soft_limit: None,
+        is_evicted: false,
+        standing: Standing::default(),
+    }));
 
     // Scaling down takes first from unreachable members, or it could stop every replica that is serving.
     let mut excess = candidates
@@ -118,7 +108,13 @@ pub fn divide(
         }
     }
 
-    let shares = allocate(snapshot, total, &candidates, split_rules.rebalance);
+    let holders = candidates.iter().filter(|candidate| candidate.share > 0).count() as u32;
+    let mut constraints = suitability::constraints(snapshot, record, total, holders);
+    constraints.rebalance = split_rules.rebalance;
+    if holders > 0 && (record.manual || split_rules.is_frozen) {
+        constraints.topologies.min_domains.fill(0);
+    }
+    let shares = allocate(total, &candidates, &constraints);
     let placed: u32 = shares.iter().sum();
     let allowed = if placed < total {
         let clusters: Vec<_> =
@@ -138,6 +134,8 @@ struct SplitRules<'a> {
     record: &'a Record,
     recorded: Option<&'a Record>,
     rebalance: bool,
+    /// Running replicas move to a member that comes back, for the weights or for the spread.
+    fails_back: bool,
     /// Most members were lost at once, so the fault is probably ours and no replica is evicted for it.
     is_frozen: bool,
     /// The recorded split has all the replicas, so any change moves some.
@@ -152,7 +150,8 @@ impl<'a> SplitRules<'a> {
         let rebalance = wants_rebalance && !is_frozen && !record.manual;
         let is_move =
             recorded.is_some_and(|old| shares::sum(old.split.values().copied()) == u64::from(total));
-        Self { snapshot, record, recorded, rebalance, is_frozen, is_move }
+        let fails_back = rebalance || (is_move && !scheduling_of(snapshot.policy()).spread.is_empty());
+        Self { snapshot, record, recorded, rebalance, fails_back, is_frozen, is_move }
     }
 
     fn preference(&self, member: &str, share: u32) -> Preference {
@@ -176,7 +175,13 @@ impl<'a> SplitRules<'a> {
         self.is_move && self.record.max_unavailable.contains_key(&*member.name)
     }
 
-    fn candidate<'m>(&self, member: &'m MemberView, share: u32, plan: &mut Plan) -> Candidate<'m> {
+    /// The member's limits, and why it would lose replicas.
+    fn candidate<'m>(
+        &self,
+        member: &'m MemberView,
+        share: u32,
+        plan: &mut Plan,
+    ) -> (Candidate<'m>, &'static str) {
         let (name, manual) = (&*member.name, self.record.manual);
         let is_drained = match member.cluster_info.drain {
             Some(Drain::Force) => true,
@@ -195,18 +200,24 @@ impl<'a> SplitRules<'a> {
             _ => {}
         }
         let failback_delay =
-            member.cluster_info.returned_at.filter(|_| self.rebalance).and_then(|returned| {
+            member.cluster_info.returned_at.filter(|_| self.fails_back).and_then(|returned| {
                 let since = self.snapshot.now.duration_since(returned).try_into().unwrap_or_default();
                 self.snapshot.settings.failback_after.checked_sub(since).filter(|left| !left.is_zero())
             });
         failback_delay.into_iter().for_each(|left| plan.recheck_in(left));
         // The member is back, but its Cluster's status does not yet say since when.
-        let has_just_returned = self.rebalance && member.cluster_info.offline_since.is_some();
+        let has_just_returned = self.fails_back && member.cluster_info.offline_since.is_some();
         // A restart forgets why a member has no copy, and a restart must move nothing.
-        let lacks_copy = self.rebalance
+        let lacks_copy = self.fails_back
             && member.last_known.is_none()
             && self.recorded.is_some_and(|old| old.includes(name));
+        let standing = suitability::standing(self.snapshot, member);
+        let is_unread = self.fails_back && member.is_reading_capacity;
+        if is_unread || (self.fails_back && standing.misfit.is_some()) {
+            plan.recheck_in(if is_unread { LOADING_GRACE } else { NODES_RECHECK });
+        }
         let is_unstable = failback_delay.is_some()
+            || is_unread
             || has_just_returned
             || lacks_copy
             || member.problem.is_some()
@@ -219,8 +230,9 @@ impl<'a> SplitRules<'a> {
         let takes_first_pod = needs_pod && share == 0 && member.cluster_info.drain.is_none();
         let is_limited = is_unstable || (takes_first_pod && member.cluster_info.cordoned);
         let is_due = member.outage == Outage::Due && !manual;
-        Candidate {
+        let candidate = Candidate {
             name,
+            cluster_info: &member.cluster_info,
             preference: confinement::prefer(self.snapshot, self.record, name, self.preference(name, share)),
             share,
             surplus: self.recorded.map_or(0, |old| old.surplus_in(name)),
@@ -230,20 +242,27 @@ impl<'a> SplitRules<'a> {
                 || (self.recorded.is_none() && member.copy == Observed::Unsynced),
             soft_limit: [room, is_limited.then_some(share.max(needs_pod.into()))].into_iter().flatten().min(),
             is_evicted: is_due || is_drained,
-            cause: match () {
-                () if !self.record.includes(name) => "no longer selected",
-                () if is_due => "lost",
-                () if is_drained => "drained",
-                () if self.record.volumes_in.as_ref().is_some_and(|names| !names.contains(name)) => {
-                    "its volumes are elsewhere"
-                }
-                () if room.is_some() => "full",
-                () if self.record.application.as_ref().is_some_and(|own| !own.members.is_empty()) => {
-                    "to run with its application"
-                }
-                () => "preferences",
-            },
-        }
+            standing,
+        };
+        let cause = match () {
+            () if !self.record.includes(name) => "no longer selected",
+            () if is_due => "lost",
+            () if is_drained => "drained",
+            () if self.record.volumes_in.as_ref().is_some_and(|names| !names.contains(name)) => {
+                "its volumes are elsewhere"
+            }
+            () if member.cluster_info.nodes.as_ref().is_some_and(|own| own.unready_since.is_some()) => {
+                "no ready node"
+            }
+            () if room.is_some() && is_unfit(member) => "refused",
+            () if room.is_some() => "full",
+            () if self.record.application.as_ref().is_some_and(|own| !own.members.is_empty()) => {
+                "to run with its application"
+            }
+            () if scheduling_of(self.snapshot.policy()).chooses() => "scheduling",
+            () => "preferences",
+        };
+        (candidate, cause)
     }
 }
 
@@ -270,55 +289,6 @@ fn manual_failover_warning(member: &str, what: &str, remedy: &str) -> Event {
         "{what}, and its replicas are not replaced because failover is Manual; once they have stopped, {remedy}."
     );
     Event::member_warning("ManualFailover", member, detail)
-}
-
-/// Divides `total` within every limit. Replicas that are left over go to members that are only full or unstable.
-/// Failing that, they stay where they were evicted from: nothing moves without a destination.
-fn allocate(snapshot: &Snapshot, total: u32, candidates: &[Candidate<'_>], rebalance: bool) -> Vec<u32> {
-    #[derive(Clone, Copy, PartialEq, PartialOrd)]
-    enum Limits {
-        Hard,
-        AndEvictions,
-        AndSoft,
-    }
-    // Replicas that had no member go first to the members that have kept them running.
-    let had_unplaced =
-        candidates.iter().map(|candidate| u64::from(candidate.share)).sum::<u64>() < total.into();
-    let mut shares = vec![0; candidates.len()];
-    for limits in [Limits::AndSoft, Limits::AndEvictions, Limits::Hard] {
-        let is_first = limits == Limits::AndSoft;
-        let limited = |(candidate, so_far): (&'_ Candidate<'_>, &u32)| {
-            let caps = [
-                candidate.preference.max,
-                candidate.is_closed.then_some(candidate.share),
-                (candidate.is_evicted && limits >= Limits::AndEvictions).then_some(0),
-                candidate.soft_limit.filter(|_| is_first),
-            ];
-            let min = if is_first { candidate.preference.min } else { *so_far };
-            let current = if had_unplaced {
-                candidate.share.saturating_add(candidate.surplus)
-            } else {
-                candidate.share
-            };
-            (
-                Preference {
-                    weight: candidate.preference.weight,
-                    min,
-                    max: caps.into_iter().flatten().min(),
-                },
-                current,
-            )
-        };
-        let all = candidates.iter().zip(&shares).map(limited).zip(candidates);
-        let clusters: Vec<_> = all
-            .map(|((preference, current), candidate)| cluster(candidate.name, preference, current))
-            .collect();
-        shares = division::divide(snapshot, total, &clusters, rebalance && is_first);
-        if shares.iter().sum::<u32>() == total {
-            break;
-        }
-    }
-    shares
 }
 
 /// Each member's replicas according to the copies. Without a record, a workload is new or its record was removed, and

@@ -104,6 +104,63 @@ fn a_run_that_has_ended_hands_on_parallelism_that_is_too_low_for_all() {
     assert!(snapshot.claim().runs.values().all(|run| run.end.is_some()));
 }
 
+/// A Job of one pod that has waited in member a for ten minutes.
+fn waiting_job() -> Snapshot {
+    let mut snapshot = job(json!({"completions": 2}));
+    snapshot.set_policy(json!({"scheduling": {"tiers": [{"names": ["a"]}, {"names": ["c"]}]}}));
+    snapshot.claim();
+    create(&mut snapshot, 0, "waiting");
+    snapshot.claim();
+    let Action::Apply { manifest, .. } = &plan(&snapshot).actions[0] else { panic!("it is not resumed") };
+    let progress = RunProgress { started_at: Some(at(-500)), active: 1, ..RunProgress::default() };
+    snapshot.alter(0, |copy| (copy.digest, copy.run_progress) = (manifest.digest, Some(Box::new(progress))));
+    snapshot
+}
+
+fn answer_recall(snapshot: &mut Snapshot, outcome: Outcome) {
+    let intent = Action::Recall { uid: "waiting".into(), min_age: Duration::ZERO }.intent();
+    snapshot.members[0].activity.last = Some(Arc::new(Attempt { intent, outcome }));
+}
+
+#[test]
+fn a_part_moves_only_on_proof_that_it_never_started() {
+    let mut snapshot = waiting_job();
+    assert_eq!(actions(&snapshot), ["Recall", "NoOp", "NoOp"]);
+    snapshot.alter(0, |copy| copy.digest = Digest::default());
+    assert_eq!(actions(&snapshot)[0], "Apply 0", "a restart forgets the proof, and resumes the copy");
+    answer_recall(&mut snapshot, Outcome::Stale);
+    assert_eq!(Vec::from_iter(snapshot.claim().runs.into_keys()), ["a"]);
+
+    answer_recall(&mut snapshot, Outcome::Recalled);
+    snapshot.members[0].activity.in_flight = true;
+    assert_eq!(plan(&snapshot).first, None, "the request may resume it");
+    snapshot.members[0].activity.in_flight = false;
+    let moved = snapshot.claim().runs;
+    assert_eq!(json!(moved), json!({"c": {"parallelism": 1, "completions": 2}}));
+    assert_eq!(actions(&snapshot), ["Delete", "NoOp", "Apply 0"]);
+}
+
+#[test]
+fn a_part_stays_if_it_has_run_is_new_or_has_nowhere_to_go() {
+    let progress = |change: fn(&mut RunProgress)| {
+        move |snapshot: &mut Snapshot| snapshot.alter(0, |copy| change(copy.run_progress.as_mut().unwrap()))
+    };
+    let changes: [&dyn Fn(&mut Snapshot); 6] = [
+        &progress(|own| own.ready = 1),
+        &progress(|own| own.failed = 1),
+        &progress(|own| own.succeeded = 1),
+        &progress(|own| own.started_at = Some(at(90))),
+        &|snapshot| (1..3).for_each(|member| snapshot.cluster_info(member).cordoned = true),
+        &|snapshot| snapshot.set_policy(json!({"failover": "Manual"})),
+    ];
+    for (index, change) in changes.into_iter().enumerate() {
+        let mut snapshot = waiting_job();
+        change(&mut snapshot);
+        snapshot.claim();
+        assert_eq!(actions(&snapshot), ["NoOp"; 3], "{index}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..ProptestConfig::default() })]
 

@@ -13,7 +13,7 @@ use crate::{
         Event, MemberView, Snapshot, name_some,
         schedule::{division, replicas::placed},
     },
-    policy::{Decision, Policy},
+    policy::{Decision, Policy, standing::Standing},
 };
 
 /// The reason of the warning on an object that cannot be placed with its volumes.
@@ -212,6 +212,12 @@ impl<'a> Group<'a> {
             self.snapshot.assignment.as_ref().and_then(|assignment| assignment.members.as_ref());
         let preferred = application.map(|members| members & among).filter(|names| !names.is_empty());
         let among = preferred.as_ref().unwrap_or(among);
+        let score = |name: &String| {
+            let member = &self.member(name)?.cluster_info;
+            self.users().map(|user| Standing::of(user.object, user.policy(), name, member).score()).max()
+        };
+        let best = among.iter().filter_map(score).min();
+        let among = &Names::from_iter(among.iter().filter(|name| score(name) == best).cloned());
         let preference = |name: &str| {
             let wanted = self.users().next().map_or(Preference::EVEN, |user| user.preference(name));
             Preference { weight: wanted.weight.max(1), min: wanted.min, max: None }

@@ -1,0 +1,105 @@
+//! Applies an object's scheduling policy to its snapshot, for replicas and for the parts of a Job alike.
+
+use std::time::Duration;
+
+use federate_api::{Counts, Mode, Record, Scheduling};
+
+use super::{allocate::Constraints, confinement, shares};
+use crate::{
+    model::{HubObject, Misfit},
+    plan::{Event, MemberView, Snapshot},
+    policy::{
+        Decision,
+        standing::{Standing, Topologies, scheduling_of},
+    },
+};
+
+const READING_RECHECK: Duration = Duration::from_millis(250);
+
+/// How well a member suits the snapshot's object. Pods that are ready there outweigh what its nodes seem to say, since the
+/// member's admission may change them.
+pub fn standing(snapshot: &Snapshot, member: &MemberView) -> Standing {
+    let Some(object) = snapshot.object.as_deref() else { return Standing::default() };
+    let mut standing = Standing::of(object, snapshot.policy(), &member.name, &member.cluster_info);
+    let is_proven = member.last_known.as_ref().is_some_and(|copy| {
+        object.manifest.as_ref().is_some_and(|manifest| manifest.template == copy.template)
+            && copy.rollout.ready > copy.rollout.replicas.saturating_sub(copy.rollout.updated)
+    });
+    if is_proven && standing.misfit.as_ref().is_some_and(|misfit| *misfit != Misfit::NoReadyNode) {
+        (standing.misfit, standing.room, standing.is_proven) = (None, None, true);
+    }
+    standing
+}
+
+/// The constraints on `total` pods, which are in `holders` members so far. An application or a volume has made the choice
+/// already, and a placement that is kept gives up no member.
+pub fn constraints<'a>(snapshot: &'a Snapshot, record: &Record, total: u32, holders: u32) -> Constraints<'a> {
+    let is_chosen = confinement::members(snapshot, record).is_some();
+    let is_kept = matches!(snapshot.decision, Some(Decision::Keep { .. }));
+    let scheduling = if is_chosen { Scheduling::NONE } else { scheduling_of(snapshot.policy()) };
+    Constraints {
+        key: format!("{}/{}", snapshot.key.namespace, snapshot.key.name),
+        rebalance: false,
+        count: scheduling.count.map(|count| if is_kept { count.max(holders) } else { count }),
+        topologies: Topologies::new(scheduling, if is_kept { 0 } else { total }),
+        spans_domains: !record.weighted && !scheduling_of(snapshot.policy()).by_capacity,
+    }
+}
+
+/// Waits, for a few seconds after a start, until the members' nodes are known, if the object is about to get pods.
+pub fn await_nodes(snapshot: &Snapshot, object: &HubObject, record: &Record) -> Result<(), Duration> {
+    let adds_pods = || match super::replicas::placed(object) {
+        Some(old) => {
+            old.mode == Mode::Divided
+                && object.total().map(u64::from) > Some(shares::sum(old.split.values().copied()))
+        }
+        None => true,
+    };
+    let is_awaited = |member: &MemberView| member.is_reading_capacity && record.includes(&member.name);
+    let is_placed_by_nodes = object.needs().is_some() || object.mounts.is_some();
+    if is_placed_by_nodes && snapshot.members.iter().any(is_awaited) && adds_pods() {
+        Err(READING_RECHECK)
+    } else {
+        Ok(())
+    }
+}
+
+/// See [`Record::standby`]. A member of a later tier that runs more than its minimum has taken overflow, and is no standby.
+pub fn standby(snapshot: &Snapshot, object: &HubObject, record: &Record) -> Counts {
+    let (Some(Decision::Follow { policy: Some(policy), .. }), Some(total)) =
+        (&snapshot.decision, object.replicas)
+    else {
+        let kept = object.record().filter(|_| matches!(snapshot.decision, Some(Decision::Keep { .. })));
+        let mut standby = kept.map(|old| old.standby.clone()).unwrap_or_default();
+        standby.retain(|name, _| kept.is_some_and(|old| old.split.get(name) == record.split.get(name)));
+        return standby;
+    };
+    let members = snapshot.members.iter().filter(|_| !policy.scheduling().tiers.is_empty());
+    let tiers = members.filter_map(|member| {
+        let (name, share) = (&*member.name, record.share(&member.name, total));
+        let is_spare = share > 0 && (record.mode != Mode::Divided || share <= policy.preference(name).min);
+        let tier = policy.scheduling().tier_of(name, member.cluster_info.labels.as_ref()?);
+        (is_spare && tier > 0).then(|| (name.to_owned(), tier))
+    });
+    tiers.collect()
+}
+
+/// The warning that a workload's replicas are in fewer domains than its policy requires.
+pub fn unmet_spread(snapshot: &Snapshot, record: &Record) -> Option<Event> {
+    let total = shares::sum(record.split.values().copied()).try_into().unwrap_or(u32::MAX);
+    let hosts = snapshot.members.iter().filter(|member| record.split.contains_key(&*member.name));
+    let topologies = Topologies::new(scheduling_of(snapshot.policy()), total);
+    let (key, found, min) = topologies.shortfall(hosts.map(|member| &*member.cluster_info))?;
+    let why = match () {
+        () if record.volumes_in.is_some() => "it stays with its volumes",
+        () if record.manual => "its failover is Manual",
+        () if record.application.as_ref().is_some_and(|own| !own.members.is_empty()) => {
+            "it stays with its application"
+        }
+        () => "no other member can take its pods now",
+    };
+    Some(Event::warning(
+        "SpreadUnmet",
+        format!("It runs in {found} of the {min} values of {key} that it must spread over, because {why}."),
+    ))
+}

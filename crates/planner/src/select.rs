@@ -1,9 +1,6 @@
 //! Chooses some of the clusters, spread over topology domains, and keeps those that were chosen before.
 
-use std::{
-    cmp::Reverse,
-    collections::{HashMap, HashSet},
-};
+use std::{cmp::Reverse, collections::HashMap};
 
 use crate::tie::TieOrder;
 
@@ -52,7 +49,7 @@ pub enum Choice {
 
 /// Chooses in three steps: clusters that supply the required domains, then the current ones, then others by score.
 ///
-/// Current clusters that have all the domains and are not too many all stay. With one topology key the domains are
+/// Current clusters that are not too many give way only to reach more of the domains. With one topology key the domains are
 /// reached whenever that is possible. With several, each step takes the cluster that supplies the most.
 pub fn select<S: Ord>(selection: &Selection<'_, S>) -> Vec<Choice> {
     let Selection { key, wanted, at_most, min_domains, clusters } = *selection;
@@ -62,22 +59,27 @@ pub fn select<S: Ord>(selection: &Selection<'_, S>) -> Vec<Choice> {
         let cluster = &clusters[index];
         (!cluster.is_current, &cluster.score, Reverse(cluster.weight), ties.rank(cluster.name))
     });
-    let mut picker = Picker {
-        clusters,
-        choices: vec![Choice::Skipped; clusters.len()],
-        load: vec![HashMap::new(); min_domains.len()],
-        count: 0,
-    };
     let (current, others) = order.split_at(order.partition_point(|&index| clusters[index].is_current));
-    let suffice = (0..).zip(min_domains).all(|(topology, min): (usize, _)| {
-        let domains = current.iter().filter_map(|&index| clusters[index].domains[topology]);
-        *min == 0 || domains.collect::<HashSet<_>>().len() >= *min as usize
-    });
-    let usable = others.iter().filter(|&&index| !suffice && !clusters[index].is_last_resort);
-    picker.cover(&Vec::from_iter(current.iter().chain(usable).copied()), min_domains, at_most);
+    let covering = |order: &[usize]| {
+        let (choices, load) =
+            (vec![Choice::Skipped; clusters.len()], vec![HashMap::new(); min_domains.len()]);
+        let mut picker = Picker { clusters, choices, load, count: 0 };
+        picker.cover(order, min_domains, at_most);
+        picker
+    };
+    let mut picker = covering(current);
+    if picker.missing(min_domains) > 0 {
+        let usable = others.iter().filter(|&&index| !clusters[index].is_last_resort);
+        let wider = covering(&Vec::from_iter(current.iter().chain(usable).copied()));
+        picker = std::cmp::min_by_key(picker, wider, |own| own.missing(min_domains));
+    }
     picker.fill(current, at_most);
     picker.fill(others, wanted.min(at_most));
     picker.choices
+}
+
+fn reached(load: &HashMap<Option<&str>, u32>) -> usize {
+    load.len() - usize::from(load.contains_key(&None))
 }
 
 struct Picker<'a, S> {
@@ -96,14 +98,22 @@ impl<S: Ord> Picker<'_, S> {
         }
     }
 
+    /// How many of the required domains have not been reached.
+    fn missing(&self, min_domains: &[u32]) -> usize {
+        self.load
+            .iter()
+            .zip(min_domains)
+            .map(|(load, min)| (*min as usize).saturating_sub(reached(load)))
+            .sum()
+    }
+
     /// A cluster supplies less the more are chosen, so one pass for each amount finds the best at every step.
     fn cover(&mut self, order: &[usize], min_domains: &[u32], limit: u32) {
         for needed in (1..=min_domains.iter().filter(|min| **min > 0).count()).rev() {
             for &index in order {
                 let topologies = self.load.iter().zip(min_domains).zip(&self.clusters[index].domains);
                 let supplied = topologies.filter(|((load, min), domain)| {
-                    let reached = load.len() - usize::from(load.contains_key(&None));
-                    reached < **min as usize && domain.is_some() && !load.contains_key(domain)
+                    reached(load) < **min as usize && domain.is_some() && !load.contains_key(domain)
                 });
                 if self.count < limit && supplied.count() >= needed {
                     self.choose(index, Choice::Required);

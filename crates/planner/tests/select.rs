@@ -59,12 +59,16 @@ proptest! {
     }
 
     #[test]
-    fn a_choice_is_made_once_and_in_any_order(mut all in clusters(2), count in 0..8u32, mins in [0..4u32, 0..4u32]) {
+    fn a_choice_is_made_in_any_order_and_changes_only_to_reach_more_domains(mut all in clusters(2), count in 0..8u32, mins in [0..4u32, 0..4u32]) {
         let picked = chosen(&all, count, &mins);
         all.reverse();
         prop_assert_eq!(&chosen(&all, count, &mins), &picked);
         all.iter_mut().for_each(|own| own.is_current = picked.contains(own.name));
-        prop_assert_eq!(chosen(&all, count, &mins), picked);
+        let again = chosen(&all, count, &mins);
+        let reached = |names: &BTreeSet<&str>| {
+            [0, 1].map(|topology| domains(&all, topology, |own| names.contains(own.name)).min(mins[topology])).iter().sum::<u32>()
+        };
+        prop_assert!(again == picked || reached(&again) > reached(&picked));
     }
 
     #[test]

@@ -85,7 +85,7 @@ fn complete_record(
     plan: &mut Plan,
 ) -> Result<Option<Event>, Duration> {
     let pending = pending_deletions_of_predecessor(snapshot, object);
-    suitability::await_nodes(snapshot, object, record)?;
+    suitability::await_nodes(snapshot, object, replicas::placed(object), record)?;
     application::place(snapshot, object, record, plan)?;
     volumes::user::place(snapshot, record, plan)?;
     let mut event = steps.place(Placing { snapshot, object, pending_deletions: &pending }, record, plan)?;

@@ -25,6 +25,9 @@ pub enum ApprovalReason {
     Data,
     /// The object is a custom resource, and its operator may delete data with it.
     Custom,
+    /// The object is a custom resource that has been running whole under the policy that now divides it. That removes no
+    /// copy, but shrinks each.
+    Division,
     /// The object is a quota or limit range, in a member that a Placement of its namespace selects.
     Limit,
     /// An enforced policy allows none of the object's members.
@@ -70,7 +73,7 @@ impl std::fmt::Display for ApprovalReason {
             }
             Self::UnknownNames(names) => write!(f, "its policy names {}, which is no member", list(names)),
             Self::Data => f.write_str("it holds or uses data there"),
-            Self::Custom => f.write_str("a custom resource may own data there"),
+            Self::Custom | Self::Division => f.write_str("a custom resource may own data there"),
             Self::Nowhere => f.write_str("an enforced policy allows none of its members"),
             Self::Limit => f.write_str("a Placement can run pods there, which it limits"),
         }

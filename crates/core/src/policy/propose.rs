@@ -138,6 +138,11 @@ pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Ti
         observed,
         rules,
     );
+    let is_divided = target.as_ref().is_ok_and(|target| target.mode == Mode::Divided);
+    let hold =
+        hold.or(
+            (is_divided && has_run_whole(object, policy.as_deref(), now)).then_some(ApprovalReason::Division)
+        );
     Proposal { policy, target, removed, hold, is_lost }
 }
 
@@ -145,6 +150,16 @@ pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Ti
 fn divides(policy: &Policy, key: &Key) -> bool {
     policy.names_kind(key.resource.kind)
         && policy.spec.replicas.as_ref().is_some_and(|replicas| replicas.mode == Some(ReplicaMode::Divided))
+}
+
+/// Whether a custom workload has been whole under this policy for long enough to have data.
+fn has_run_whole(object: &HubObject, policy: Option<&Policy>, now: Timestamp) -> bool {
+    const NEW_FOR: Duration = Duration::from_secs(120);
+    let is_whole =
+        |old: &Record| old.mode == Mode::Duplicated && old.policy.as_ref() == policy.map(|own| &own.id);
+    object.is_custom_workload()
+        && object.record().is_some_and(is_whole)
+        && object.created.is_none_or(|created| now.duration_since(created).unsigned_abs() >= NEW_FOR)
 }
 
 fn is_approved(object: &HubObject, removed: &Names) -> bool {
@@ -354,6 +369,10 @@ impl Proposal {
                     format!("{lost} is gone or no longer selects it; `federate approve` hands it to {next}"),
                 )
             }
+            Ok(_) if hold == Some(ApprovalReason::Division) => Event::warning(
+                "Held",
+                "dividing it waits for `federate approve`, since its replicas may have data",
+            ),
             Ok(_) => {
                 let removed = name_some(&Vec::from_iter(&removed));
                 let since = hold.map(|hold| format!(", since {hold}")).unwrap_or_default();

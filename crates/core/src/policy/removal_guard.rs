@@ -43,6 +43,7 @@ impl Pending {
         match (self.removed.is_empty(), &self.policy) {
             (false, _) if key.is_namespace() => format!("remove {key} and its contents from {members}"),
             (false, _) => format!("remove {key} from {members}"),
+            (true, Some(policy)) if !self.is_lost => format!("divide {key}, as {policy} says"),
             (true, Some(policy)) => format!("hand {key} to {policy}"),
             (true, None) => format!("hand {key} to its Namespace's default"),
         }
@@ -61,7 +62,7 @@ pub struct MatchCounts {
 /// The verdict on every object's pending change, at one moment.
 #[derive(Debug, Default)]
 pub struct RemovalGuard {
-    /// The changes that remove a copy or follow a lost policy, by object.
+    /// The changes that remove a copy, divide a custom resource or follow a lost policy, by object.
     pub pending: BTreeMap<Key, Pending>,
     /// By policy.
     pub match_counts: HashMap<Key, MatchCounts>,
@@ -89,9 +90,12 @@ impl RemovalGuard {
                     proposal.hold.is_some() || (is_manual && !matches!(cause, Cause::Edited(_)));
                 removals.entry(cause).or_default().push((subject.key, needs_approval));
             }
-            if proposal.target.is_ok() && (proposal.is_lost || !proposal.removed.is_empty()) {
+            let is_division = proposal.hold == Some(ApprovalReason::Division);
+            if proposal.target.is_ok() && (proposal.is_lost || is_division || !proposal.removed.is_empty()) {
                 let Proposal { policy, removed, is_lost, .. } = proposal;
-                let is_held = is_lost || subject.object.record().is_some_and(|record| record.held == removed);
+                let is_held = is_lost
+                    || is_division
+                    || subject.object.record().is_some_and(|record| record.held == removed);
                 let forbidding =
                     removed.iter().find_map(|name| rules.forbidding(subject.key, subject.object, name));
                 let policy = forbidding.or(policy.as_ref()).and_then(|policy| policy.key().cloned());

@@ -23,7 +23,7 @@ use super::{
     manifests::SECRET_PREFIX,
     members::MEMBERS,
     resources::{
-        ADMISSION_BINDING, ADMISSION_POLICY, CLAIM, CONFIG_MAP, CRD, FEDERATION, JOB, NAMESPACE,
+        ADMISSION_BINDING, ADMISSION_POLICY, CLAIM, CONFIG_MAP, CRD, FEDERATION, JOB, NAMESPACE, PLACEMENT,
         SERVICE_EXPORT, TOMBSTONE, has_finalizer, is_managed, is_owned_by, is_terminating, items, lease_key,
         owners, pause_key, record, subject_of, text,
     },
@@ -207,7 +207,15 @@ impl InvariantChecker {
             // A Job's part stays in a member that the policy has dropped until the part has ended.
             let has_ended =
                 key.resource == JOB && before.members.as_ref().is_some_and(|names| !names.contains(member));
-            if inherits || (leaves && !has_ended && !self.intents.policy_drops(member, &now)) {
+            // A policy's count asks for the removal of the copies beyond it.
+            let count = hub
+                .get(&PLACEMENT.key(&key.namespace, &key.name))
+                .and_then(|own| own["spec"]["scheduling"]["count"].as_u64());
+            let is_beyond_count =
+                count.is_some() && count == now.members.as_ref().map(|names| names.len() as u64);
+            if inherits
+                || (leaves && !has_ended && !is_beyond_count && !self.intents.policy_drops(member, &now))
+            {
                 return Err(format!("promise 1: nobody asked for {key} to leave {member}"));
             }
             if leaves && key.resource == CLAIM && !approved.split(',').any(|name| name == member) {

@@ -179,7 +179,8 @@ fn choose(
     let eligible = Vec::from_iter(slots.iter().filter(|slot| slot.takes_pods()).map(|slot| {
         let Candidate { name, cluster_info, preference, standing, .. } = slot.candidate;
         let (is_full, has_pods) = (slot.soft_limit() == 0, slot.current > 0);
-        let may_move = constraints.rebalance && slot.soft_limit() > slot.current;
+        let may_move =
+            constraints.rebalance && !slot.candidate.is_closed && slot.candidate.soft_limit.is_none();
         let is_current = slot.is_required || (has_pods && !is_full && !may_move);
         Eligible {
             name,

@@ -47,8 +47,13 @@ pub fn constraints<'a>(snapshot: &'a Snapshot, record: &Record, total: u32, hold
 }
 
 /// Waits, for a few seconds after a start, until the members' nodes are known, if the object is about to get pods.
-pub fn await_nodes(snapshot: &Snapshot, object: &HubObject, record: &Record) -> Result<(), Duration> {
-    let adds_pods = || match super::replicas::placed(object) {
+pub fn await_nodes(
+    snapshot: &Snapshot,
+    object: &HubObject,
+    old: Option<&Record>,
+    record: &Record,
+) -> Result<(), Duration> {
+    let adds_pods = || match old {
         Some(old) => {
             old.mode == Mode::Divided
                 && object.total().map(u64::from) > Some(shares::sum(old.split.values().copied()))

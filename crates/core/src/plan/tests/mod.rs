@@ -11,6 +11,7 @@ mod placement;
 mod policy;
 mod restored;
 mod runs;
+mod scheduling;
 mod turns;
 mod volumes;
 

@@ -12,7 +12,7 @@ use crate::{
     dns::{addresses, await_answer, balanced, name},
     support::{
         Scenario, await_eq, await_text,
-        objects::{config_map, deployment, list, placement, service},
+        objects::{config_map, deployment, list, placement, service, workload},
         pool::pooled,
         sandbox::shared,
     },
@@ -166,14 +166,13 @@ fn a_taint_keeps_workloads_away_and_its_evictions_pass_the_removal_guard() {
     let s = Scenario::new(sandbox, "tainted");
     let taint = |effect: &str| {
         s.hub.patch("clusters/member-2", &json!({"spec": {"taints": [{"key": "gpu", "effect": effect}]}}));
-        let generation = s.hub.field("clusters/member-2", "/metadata/generation");
-        // A workload that is created afterwards shows when the controller has seen the taint.
+        // A DaemonSet that is created afterwards shows when the controller has seen the taint.
         await_eq(
             || {
-                s.hub.apply(&deployment(&format!("probe-{generation}"), 0));
-                let probe = format!("deployments/probe-{generation}");
-                await_eq(|| s.record(&probe).is_null(), false);
-                let members = s.record(&probe)["members"].clone();
+                s.hub.apply(&workload("DaemonSet", "probe", 0));
+                let probe = "daemonsets/probe";
+                await_eq(|| s.record(probe).is_null(), false);
+                let members = s.record(probe)["members"].clone();
                 s.hub.kubectl(&format!("delete {probe}"));
                 members
             },

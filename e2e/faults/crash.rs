@@ -71,7 +71,12 @@ fn assert_members_are_read_by_label_and_in_pages(proxied: &Proxied<'_>) {
         Vec::from_iter(requests.iter().filter(|request| request.contains(&format!("/v1/{plural}?"))))
     };
     for request in ["secrets", "pods", "deployments"].into_iter().flat_map(reads) {
-        assert!(request.contains("labelSelector="), "{request}");
+        // The member's free resources are summed from its pods, which are not watched unless a policy asks.
+        let is_for_totals = request.contains("/pods?") && request.contains("fieldSelector=spec.nodeName");
+        assert!(
+            request.contains("labelSelector=") || (is_for_totals && !request.contains("watch=")),
+            "{request}"
+        );
         assert!(request.contains("limit=") || request.contains("watch=true"), "{request}");
     }
     assert!(!reads("secrets").is_empty() && !reads("pods").is_empty());

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::WEB;
+use super::{WEB, tiers};
 use crate::{
     faults::restart_controller,
     support::{
@@ -61,7 +61,7 @@ fn gpu_pods_go_where_a_node_could_hold_them_and_by_capacity_spend_no_room_twice(
     // With no policy. Only member-2 has a node of 26 GPUs, although member-1 has more in all.
     let mut arm = deployment("web", 3);
     arm["spec"]["template"]["spec"]["nodeSelector"] = json!({"kubernetes.io/arch": "arm64"});
-    let large = with_gpus(job("large", "app", json!({"parallelism": 3, "completions": 3})), 26);
+    let mut large = with_gpus(job("large", "app", json!({"parallelism": 3, "completions": 3})), 26);
     let printed = s.federate_with("plan -n gpus -f -", &large.to_string()).unwrap();
     assert!(printed.contains("Skipped member-1, member-3: no node has 26 of nvidia.com/gpu."), "{printed}");
     s.hub.apply(&large);
@@ -72,12 +72,26 @@ fn gpu_pods_go_where_a_node_could_hold_them_and_by_capacity_spend_no_room_twice(
     s.await_rollout(WEB);
     assert_eq!(s.split(WEB), [0, 0, 3]);
 
+    // The application's member cannot hold this Job's pods.
+    large["metadata"]["name"] = "later".into();
+    s.hub.apply(&large);
+    s.hub.await_field("jobs/later", "/status/succeeded", 3);
+    assert_eq!(s.presence("jobs/later"), [false, true, false]);
+
     // A pod with this image stays on its node, and so keeps its GPU.
     let s = Scenario::new(sandbox, "training");
     s.set_policy(&placement("all", json!({"scheduling": {"byCapacity": true}})));
     let jobs = |numbers: std::ops::Range<u32>| {
         list(numbers.map(|n| with_gpus(job(&format!("train-{n}"), "broken", json!({})), 1)))
     };
+    let whole_nodes = [0, 1, 2, 3].map(|n| with_gpus(job(&format!("whole-{n}"), "app", json!({})), 25));
+    let printed = s.federate_with("plan -n training -f -", &list(whole_nodes).to_string()).unwrap();
+    assert!(printed.contains("Chosen member-1: it has room for 2 more."), "{printed}");
+    assert_eq!(
+        printed.matches("no member has room, so the pods will be pending there").count(),
+        1,
+        "{printed}"
+    );
     s.hub.apply(&jobs(0..60));
     restart_controller(sandbox, &[]);
     s.hub.apply(&jobs(60..100));
@@ -91,4 +105,19 @@ fn gpu_pods_go_where_a_node_could_hold_them_and_by_capacity_spend_no_room_twice(
         "Insufficient nvidia.com/gpu",
     );
     assert_eq!(pods(&s).iter().map(|(_, pending)| pending).sum::<usize>(), 1);
+}
+
+/// Each member has two nodes of 32 CPUs, and so room for two of these replicas.
+#[test]
+fn an_applications_own_pods_do_not_count_against_its_room() {
+    let sandbox = &pooled(2, &[]);
+    let s = Scenario::new(sandbox, "own-room");
+    s.set_policy(&placement("all", json!({"scheduling": {"byCapacity": true, "tiers": tiers(&[1, 2])}})));
+    let mut web = deployment("web", 2);
+    web.pointer_mut(CONTAINER).unwrap()["resources"] = json!({"requests": {"cpu": "20"}});
+    s.hub.apply(&web);
+    s.await_rollout(WEB);
+    s.hub.apply(&service("web", json!({})));
+    await_eq(|| s.record(WEB)["application"]["members"].clone(), json!(["member-1"]));
+    assert_eq!(s.split(WEB), [2, 0]);
 }

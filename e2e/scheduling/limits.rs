@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{WEB, await_unpropagated};
 use crate::support::{
     Scenario, await_eq,
-    objects::{CONTAINER, autoscaler, deployment, job, list, object, placement},
+    objects::{CONTAINER, autoscaler, deployment, job, list, object, placement, service},
 };
 
 const QUOTA: &str = "resourcequotas/cap";
@@ -52,6 +52,30 @@ fn a_quota_holds_for_the_fleet_and_evicts_nothing() {
     set_quota(11);
     await_eq(|| total(&s, WEB), 9);
     s.hub.await_field("jobs/work", "/status/succeeded", 1);
+}
+
+#[test]
+fn a_quota_keeps_an_application_together_and_holds_back_a_job_that_is_resumed() {
+    let s = Scenario::shared("small-quota");
+    s.hub.kubectl("create quota cap --hard=pods=4");
+    s.await_everywhere(QUOTA, "/status/hard/pods", "4");
+    s.hub.apply(&job("work", "app", json!({"suspend": true})));
+    s.hub.apply(&list([service("web", json!({})), service("api", json!({})), deployment("web", 3)]));
+    s.await_rollout(WEB);
+    s.hub.apply(&deployment("api", 3));
+    let together = || {
+        let mut pods = Vec::from_iter(s.split(WEB).into_iter().zip(s.split("deployments/api")));
+        pods.sort_unstable();
+        pods
+    };
+    await_eq(together, [(0, 0), (0, 0), (3, 1)]);
+
+    s.hub.patch("jobs/work", &json!({"spec": {"suspend": false}}));
+    assert!(await_unpropagated(&s, "jobs/work", "Unplaced").contains("the ResourceQuota cap"));
+    assert_eq!(s.hub.field("jobs/work", "/status/succeeded"), serde_json::Value::Null);
+    s.hub.kubectl("delete quota cap");
+    s.hub.await_field("jobs/work", "/status/succeeded", 1);
+    await_eq(together, [(1, 1); 3]);
 }
 
 /// With no metrics, a member's autoscaler leaves its desired count and the condition `ScalingLimited` as they are set here.

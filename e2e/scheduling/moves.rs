@@ -7,7 +7,7 @@ use crate::{
     faults::restart_controller,
     support::{
         Scenario, await_eq,
-        objects::{CONTAINER, deployment, job, object, refusal},
+        objects::{CONTAINER, deployment, job, object, placement, refusal},
         pool::pooled,
     },
 };
@@ -38,6 +38,14 @@ fn replicas_move_from_a_quota_a_refusal_and_a_member_with_no_ready_node() {
     await_eq(|| refused.split(WEB), [-1, 2]);
     assert_eq!(refused.hub.condition(WEB, "Propagated")["reason"], "Refused");
 
+    let whole = Scenario::new(sandbox, "counted-out");
+    whole.block_pods(0);
+    let scheduling = json!({"count": 1, "tiers": tiers(&[1])});
+    whole
+        .set_policy(&placement("web", json!({"replicas": {"mode": "Duplicated"}, "scheduling": scheduling})));
+    whole.hub.apply(&deployment("web", 2));
+    await_eq(|| whole.split(WEB), [-1, 2]);
+
     // The pods go on saying that they are ready, since nothing is left to say otherwise.
     let failed =
         json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"}]);
@@ -56,6 +64,18 @@ fn replicas_move_from_a_quota_a_refusal_and_a_member_with_no_ready_node() {
     restart_controller(sandbox, FLAGS);
     s.await_event("Replicas move from member-1 (-1, no ready node) to member-2 (+1).");
     await_eq(|| s.split(WEB), [0, 6]);
+}
+
+#[test]
+fn replicas_follow_a_new_template_to_the_nodes_that_hold_it() {
+    let sandbox = &pooled(2, FLAGS);
+    let s = Scenario::new(sandbox, "outgrown");
+    s.hub.apply(&deployment("web", 2));
+    s.await_rollout(WEB);
+    let selector = json!({"topology.kubernetes.io/zone": "region-1b"});
+    s.hub.patch(WEB, &json!({"spec": {"template": {"spec": {"nodeSelector": selector}}}}));
+    await_eq(|| s.split(WEB), [0, 2]);
+    s.await_rollout(WEB);
 }
 
 #[test]

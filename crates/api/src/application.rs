@@ -74,7 +74,7 @@ pub struct ApplicationRecord {
     /// The members that run an application that is stateful or together, or whose policy has a count.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub members: BTreeSet<String>,
-    /// The members that the last change of `members` left because they were lost, drained or full. Workloads leave
+    /// The members that the last change of `members` left because they were lost, drained, full or exchanged. Workloads leave
     /// those without approval.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub vacated: BTreeSet<String>,

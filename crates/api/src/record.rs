@@ -115,6 +115,9 @@ pub struct Record {
     /// Members' parts of a PodDisruptionBudget's `minAvailable`. A member that is not listed has the whole number.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub min_available: Counts,
+    /// The replicas that a quota allows a divided workload, if it asks for more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed: Option<u32>,
     /// Members' parts of an autoscaler's `maxReplicas`, if they are not in proportion to its workload's split.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub max_replicas: Counts,
@@ -268,6 +271,7 @@ impl Record {
             standby,
             application,
             follows: _,
+            allowed: _,
             policy,
             mode: _,
             restored: _,
@@ -328,6 +332,7 @@ impl Record {
             standby,
             application,
             follows: _,
+            allowed: _,
             mode: _,
             policy: _,
             restored: _,

@@ -21,8 +21,18 @@ pub const LIMIT_RANGE: &Resource = &Resource::new("", "v1", "LimitRange", "limit
 pub struct Allowance {
     /// The pods that it has, and those that still fit.
     pub pods: u32,
+    /// Those that still fit.
+    spare: u32,
     /// The quota and the limit that allow no more.
     limit: String,
+}
+
+impl Allowance {
+    /// The part of one of `count` autoscalers, which may all take what is spare at the same moment.
+    pub fn shared(self, index: u32, count: u32) -> Self {
+        let spare = self.spare / count.max(1) + u32::from(index < self.spare % count.max(1));
+        Self { pods: self.pods - (self.spare - spare), spare, ..self }
+    }
 }
 
 impl fmt::Display for Allowance {
@@ -157,8 +167,10 @@ pub fn allowance<'a>(
         Some((hard.saturating_sub(used.get(resource)).checked_div(own.cost.get(resource))?, resource, hard))
     });
     let (more, resource, hard) = limits.min()?;
+    let spare = more.try_into().unwrap_or(u32::MAX);
     Some(Allowance {
-        pods: own.pods.saturating_add(more.try_into().unwrap_or(u32::MAX)),
+        pods: own.pods.saturating_add(spare),
+        spare,
         limit: format!(
             "the ResourceQuota {name}, which limits {resource} to {}",
             format_quantity(resource, hard)
@@ -202,6 +214,8 @@ mod tests {
         };
         let cpus = |limit: &str| json!({"hard": {"requests.cpu": limit, "secrets": "0"}});
         assert_eq!([0, 2].map(|of| pods(cpus("8"), &[], of)), [Some(5), Some(2)]);
+        let whole = allowance(("q", &cpus("8")), [].iter(), &all, &all[0].key).unwrap();
+        assert_eq!([0, 1].map(|index| whole.clone().shared(index, 2).pods), [4, 3]);
         assert_eq!(pods(cpus("1"), &[], 0), Some(2), "nothing is evicted");
         let reports = [3, 5].map(|used| reporting(json!({"requests.cpu": used})));
         assert_eq!(pods(cpus("8"), &reports, 0), Some(3), "the duplicated pod counts once");

@@ -59,8 +59,9 @@ pub enum Effect {
 }
 
 impl Inspector {
-    /// Describes the plan for an object, or the effect of a policy, as the caches now show it.
-    pub(super) async fn describe(&self, key: &Key) -> Preview {
+    /// Describes the plan for an object, or the effect of a policy, as the caches now show it. `reasons` explain a
+    /// choice of members that was made by the room of an earlier moment.
+    pub(super) async fn describe(&self, key: &Key, reasons: Option<Vec<String>>) -> Preview {
         let mut preview = Preview { object: key.to_string(), ..Preview::default() };
         let Some((snapshot, plan)) = self.plan(key) else {
             preview.notes.extend(self.describe_policy(key));
@@ -124,7 +125,7 @@ impl Inspector {
             }
             preview.effects.push((member.name.to_string(), effect));
         }
-        preview.notes.extend(describe_scheduling(&snapshot, record));
+        preview.notes.extend(reasons.unwrap_or_else(|| describe_scheduling(&snapshot, record)));
         preview.notes.extend(self.describe_policies(&snapshot));
         preview
     }
@@ -192,7 +193,7 @@ impl Inspector {
 }
 
 /// A sentence for each reason why members run an object's pods or do not.
-fn describe_scheduling(snapshot: &Snapshot, record: &Record) -> Vec<String> {
+pub(super) fn describe_scheduling(snapshot: &Snapshot, record: &Record) -> Vec<String> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for member in &snapshot.members {
         if let Some(reason) = explain(snapshot, record, member) {

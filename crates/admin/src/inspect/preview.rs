@@ -12,8 +12,13 @@ use federate_core::{
     plan,
     plan::{Action, Activity, Dependencies, Gate, HubWrite, Plan, Snapshot},
 };
+use federate_state::view::View;
 
-use super::{Inspector, describe::Preview, dry_run::Document};
+use super::{
+    Inspector,
+    describe::{Preview, describe_scheduling},
+    dry_run::Document,
+};
 use crate::CommandError;
 
 /// The most rounds of planning. Six are enough: for a Namespace, its workloads, their dependencies, what they back, the
@@ -56,7 +61,8 @@ impl Inspector {
             }
         }
         self.await_members().await;
-        let held = self.settle(&already_held);
+        let mut reasons = BTreeMap::new();
+        let held = self.settle(&already_held, &mut reasons);
         let is_defined_here = |document: &Document| {
             let defines = |crd: &Document| crd.object["spec"]["names"]["kind"] == document.object["kind"];
             documents.iter().any(defines)
@@ -65,7 +71,7 @@ impl Inspector {
         let mut previews = Vec::new();
         for (key, document) in keys.iter().zip(documents) {
             previews.push(match key {
-                Some(key) => self.describe(key).await,
+                Some(key) => self.describe(key, reasons.remove(key)).await,
                 None => Preview {
                     object: format!(
                         "{} {}",
@@ -86,7 +92,7 @@ impl Inspector {
                 *version == self.version(&key) && *plan_summary != self.plan_summary(&key)
             });
             if is_affected && !keys.contains(&Some(key.clone())) {
-                previews.push(self.describe(&key).await);
+                previews.push(self.describe(&key, reasons.remove(&key)).await);
             }
         }
         for preview in previews.iter_mut().filter(|preview| held.contains(&preview.object)) {
@@ -154,7 +160,8 @@ impl Inspector {
 
     /// Stores planned records in the caches until none changes. A removal that the documents cause and that the removal
     /// guard would hold is treated as approved, to show its effect. Returns the objects that have such a removal.
-    fn settle(&self, already_held: &[Key]) -> BTreeSet<String> {
+    /// `reasons` gets the explanation of each choice by capacity, as of the moment that it is made.
+    fn settle(&self, already_held: &[Key], reasons: &mut BTreeMap<Key, Vec<String>>) -> BTreeSet<String> {
         let mut held = BTreeSet::new();
         for _ in 0..MAX_ROUNDS {
             let removal_guard = self.view.removal_guard(&self.view.policy_snapshot());
@@ -176,6 +183,12 @@ impl Inspector {
             }
             let updated = self.keys().into_iter().filter_map(|key| {
                 let (snapshot, plan) = self.plan(&key)?;
+                if let Some(HubWrite::StoreRecord { record, .. }) = &plan.first
+                    && snapshot.goes_by_capacity()
+                    && View::is_contended(&snapshot, &plan)
+                {
+                    reasons.insert(key.clone(), describe_scheduling(&snapshot, record));
+                }
                 let mut object = HubObject::clone(&*snapshot.object?);
                 match plan.first? {
                     HubWrite::StoreRecord { finalizers, record } => {

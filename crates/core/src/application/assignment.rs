@@ -158,6 +158,17 @@ impl Assigner<'_> {
         Some(choices.take(1).cloned().collect())
     }
 
+    /// The application's members, unless only other members could ever hold the Job's pods, and it needs no volume.
+    fn members_for_job(&self, own: &Workload) -> Option<Names> {
+        let members = self.members()?;
+        let fits = |state: &MemberState| own.standing(&state.name, &state.cluster_info).misfit.is_none();
+        let (inside, mut outside) = (
+            members.iter().any(|name| self.state(name).is_none_or(fits)),
+            self.states.iter().filter(|state| own.allows(&state.name) && state.cluster_info.nodes.is_some()),
+        );
+        (inside || members.is_empty() || own.has_data() || !outside.any(fits)).then(|| members.clone())
+    }
+
     /// A run is placed once, so its application is not recorded, and a later change of shape concerns only where a
     /// part that cannot start may move.
     fn for_run(&self, own: &Workload) -> Assignment {
@@ -165,7 +176,7 @@ impl Assigner<'_> {
             let is_duplicated = old.mode == Mode::Duplicated && old.volumes_in.is_none();
             let mode = if is_duplicated { Mode::Duplicated } else { Mode::Divided };
             let members =
-                self.members().filter(|_| !is_duplicated && own.object.distribution.can_divide()).cloned();
+                self.members_for_job(own).filter(|_| !is_duplicated && own.object.distribution.can_divide());
             return Assignment { mode, members, ..Assignment::default() };
         }
         match (self.record.shape, &own.add_on) {
@@ -173,7 +184,7 @@ impl Assigner<'_> {
                 Assignment { mode: Mode::Duplicated, ..Assignment::default() }
             }
             _ if own.object.distribution.can_divide() => {
-                Assignment { members: self.members().cloned(), ..Assignment::default() }
+                Assignment { members: self.members_for_job(own), ..Assignment::default() }
             }
             _ => Assignment { members: self.one_member(own), ..Assignment::default() },
         }

@@ -85,6 +85,7 @@ impl Choice<'_> {
             let stranded = leaving.iter().filter(|name| self.is_allowed(name)).cloned().collect();
             members = self.best((count, at_most), &stranded, &Names::new());
         }
+        let members = self.with_nodes_for_all(&members, width, &leaving).unwrap_or(members);
 
         let mut record = ApplicationRecord {
             shape,
@@ -94,7 +95,7 @@ impl Choice<'_> {
         };
         record.vacated = match latest {
             Some(latest) if latest.members == members => latest.vacated.clone(),
-            // A member that only the spread gives up is replaced by another.
+            // A member that is exchanged for another is left without approval, like one that is full.
             _ if staying.len() <= members.len() => &(&leaving | &staying) - &members,
             _ => &leaving - &members,
         };
@@ -192,9 +193,44 @@ impl Choice<'_> {
         limiting().find(|own| Some(own) == recorded).or_else(|| limiting().next())
     }
 
-    /// Whether policies allow the application in a member. One that has left the federation may join again.
+    /// Whether policies allow the application in a member. One that has left the federation may join again. Data does not
+    /// leave for a taint, even if that keeps a new workload out.
     fn is_allowed(&self, name: &str) -> bool {
-        self.state(name).is_none() || self.active().all(|workload| workload.allows(name))
+        let Some(state) = self.state(name) else { return true };
+        let has_data = || self.shape == Shape::Stateful && self.data().contains(name);
+        self.active().all(|own| {
+            own.allows(name)
+                || (!own.has_data() && is_tainted(own.decision.policy(), &state.cluster_info) && has_data())
+        })
+    }
+
+    /// The workloads that have no available pod, and that no known node of these members could ever hold.
+    fn without_nodes(&self, members: &Names) -> usize {
+        let is_lacking = |own: &&Workload| {
+            members.iter().all(|name| {
+                self.state(name).is_some_and(|state| own.standing(name, &state.cluster_info).misfit.is_some())
+            }) && own.object.status()["availableReplicas"].as_u64().unwrap_or(0) == 0
+        };
+        self.active().filter(is_lacking).count()
+    }
+
+    /// `members` with one more, or with one exchanged, if that gives nodes to a workload that has none. The workload may have
+    /// arrived after the members were chosen.
+    fn with_nodes_for_all(&self, members: &Names, width: u32, leaving: &Names) -> Option<Names> {
+        let lacking = Some(self.without_nodes(members)).filter(|count| *count > 0)?;
+        if self.shape == Shape::Stateful || !self.fails_over() || members.is_empty() {
+            return None;
+        }
+        let count = width.min(members.len() as u32 + 1);
+        let staying = self.best((count - 1, count - 1), members, leaving);
+        let unknown = self
+            .states
+            .iter()
+            .filter(|state| state.cluster_info.nodes.is_none())
+            .map(|state| state.name.clone());
+        let excluded = unknown.chain(leaving | members).collect();
+        Some(self.best((count, count), &staying, &excluded))
+            .filter(|other| other.len() == count as usize && self.without_nodes(other) < lacking)
     }
 
     fn fails_over(&self) -> bool {

@@ -38,8 +38,17 @@ struct Suitability {
 
 impl Suitability {
     fn of(workloads: &[&Workload], name: &str, cluster_info: &ClusterInfo, is_only_member: bool) -> Self {
-        let standing = |own: &Workload| Standing::of(&own.object, own.decision.policy(), name, cluster_info);
-        let all = Vec::from_iter(workloads.iter().map(|own| (own, standing(own))));
+        // The room that a workload's own pods take is there for it.
+        let all = Vec::from_iter(workloads.iter().map(|own| {
+            let standing = own.standing(name, cluster_info);
+            (
+                own,
+                Standing {
+                    room: standing.room.map(|room| room.saturating_add(own.object.pods_in(name, None))),
+                    ..standing
+                },
+            )
+        }));
         let has_served = workloads.iter().any(|own| own.is_served());
         let needed = || all.iter().filter(|(own, _)| is_only_member || own.is_served() || !has_served);
         let part = |(own, standing): &(&&Workload, Standing)| {

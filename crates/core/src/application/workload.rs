@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::cause::Cause;
 use crate::{
     model::{HubObject, PodNature, items, time},
-    policy::{Basis, Decision},
+    policy::{Basis, ClusterInfo, Decision, standing::Standing},
 };
 
 /// How long a workload must have been available before it loses a member only with approval.
@@ -23,7 +23,7 @@ pub struct Workload {
     pub object: Arc<HubObject>,
     /// What policies decide, before the application is taken into account.
     pub(super) decision: Decision,
-    /// The pods that the object asks for, within its autoscaler's bounds.
+    /// The pods that the object asks for, within its autoscaler's bounds and its quotas.
     pub(super) replicas: u32,
     /// A Service that selects the pods.
     pub(super) service: Option<Key>,
@@ -40,6 +40,8 @@ impl Workload {
             }
             (asked, _) => asked,
         };
+        let allowed = object.record().and_then(|old| old.allowed);
+        let replicas = replicas.min(allowed.map_or(u32::MAX, |allowed| allowed.max(1)));
         Self { key, object, decision, replicas, service: None, add_on: None }
     }
 
@@ -97,6 +99,11 @@ impl Workload {
             .spec
             .scheduling
             .as_ref()
+    }
+
+    /// How well a member suits the workload.
+    pub(super) fn standing(&self, name: &str, member: &ClusterInfo) -> Standing {
+        Standing::of(&self.object, self.decision.policy(), name, member)
     }
 
     pub(super) fn failover(&self) -> Option<Failover> {

@@ -119,6 +119,7 @@ fn complete_record(
         record.standby = suitability::standby(snapshot, object, record);
         plan.events.extend(suitability::unmet_spread(snapshot, record));
     }
+    plan.events.extend(suitability::kept_from_nodes(snapshot, object, record));
     plan.events.extend(reasons::not_applicable(snapshot, object, record));
     Ok(event)
 }

@@ -115,7 +115,7 @@ pub fn propose(subject: Subject<'_>, rules: &Rules, settings: &Settings, now: Ti
 
     let target = target
         .and_then(|target| enforced::narrow(subject, target, rules))
-        .and_then(|target| scheduling::narrow(subject, policy.as_deref(), target, rules));
+        .and_then(|target| scheduling::narrow(subject, policy.as_deref(), target, rules, now));
 
     let has_lapsed = |name: &str, cluster_info: &ClusterInfo| {
         let mut selectors =

@@ -54,6 +54,7 @@ pub fn surroundings(hub: &impl Objects, namespace: &Arc<str>) -> Surroundings {
 pub(super) fn reads_alike(a: &Record, b: &Record) -> bool {
     (a.mode, a.restored, &a.policy, &a.members, &a.hosts, &a.volumes_in, &a.application, &a.full)
         == (b.mode, b.restored, &b.policy, &b.members, &b.hosts, &b.volumes_in, &b.application, &b.full)
+        && a.allowed == b.allowed
         && a.split.keys().eq(b.split.keys())
         && a.surplus.keys().eq(b.surplus.keys())
 }

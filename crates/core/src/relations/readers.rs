@@ -13,6 +13,7 @@ use super::{
 use crate::{
     kinds::{Claim, DisruptionBudget, Kind},
     model::{CachedTombstone, HubObject},
+    quota::{LIMIT_RANGE, QUOTA},
 };
 
 /// The objects that refer to a changed object or are read together with it, each with the relation. A key may repeat.
@@ -30,6 +31,12 @@ pub fn readers_of_object(
     if is_visible || digest(old) != digest(new) {
         let group = old.into_iter().chain(new).flat_map(|object| claim_readers(hub, key, object));
         readers.extend(group.map(|key| (key, Relation::Claim)));
+    }
+    if [QUOTA, LIMIT_RANGE].contains(&key.resource) && digest(old) != digest(new) {
+        let contents = hub.resolve(&Target::AllIn(key.namespace.clone())).into_iter();
+        let limited =
+            contents.filter(|(_, object)| object.needs().is_some() || object.autoscaler().is_some());
+        readers.extend(limited.map(|(key, _)| (key, Relation::Quota)));
     }
     let Some(object) = new.or(old).filter(|_| is_visible) else { return readers };
 

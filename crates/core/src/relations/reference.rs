@@ -39,6 +39,8 @@ pub enum Relation {
     Application,
     /// An API server calls a Service in a namespace, and so needs the pods that the Service selects.
     Backend,
+    /// The referrer's pods count against the quotas of its namespace. No index holds this relation.
+    Quota,
 }
 
 impl Relation {

@@ -7,7 +7,7 @@ use federate_core::{
     application::{Application, Assignment, MemberState, Workload},
     model::linked,
     outage::Outage,
-    policy::{Basis, ClusterInfo, Decision, Subject},
+    policy::{Basis, ClusterInfo, Decision, Subject, scheduling},
     relations,
 };
 use federate_informer::Member;
@@ -69,8 +69,13 @@ impl View {
     ) -> (Decision, Option<Assignment>) {
         let mut decision = self.decide_by_policy(subject, policies);
         let assignment = self.assignment(subject, &decision, policies);
-        if let (Decision::Follow { mode, .. }, Some(assignment)) = (&mut decision, &assignment) {
+        if let (Decision::Follow { mode, members, policy, .. }, Some(assignment)) =
+            (&mut decision, &assignment)
+        {
             *mode = assignment.mode;
+            if assignment.members.is_none() && scheduling::runs_whole(subject.object, *mode, Basis::Stated) {
+                scheduling::keep_out_of_tainted(subject.object, policy.as_deref(), members, &policies.rules);
+            }
         }
         (decision, assignment)
     }

@@ -112,8 +112,7 @@ fn free_room(
 ) -> Option<Vec<Amounts>> {
     let inventory = cluster_info.nodes.as_deref()?;
     member.pods().with_usage(|_| ())?;
-    let planned =
-        objects.iter().filter(|(_, object)| object.record().is_some_and(|own| own.includes(member.name())));
+    let planned = objects.iter().filter(|(_, object)| object.pods_in(member.name(), None) > 0);
     let planned = Vec::from_iter(planned.filter_map(|(key, object)| {
         let copy = member.get(key).present().cloned();
         // A custom resource's pods belong to objects that its operator makes.

@@ -15,18 +15,17 @@ fn spec_of(object: &HubObject) -> Option<Value> {
     Some(object.manifest.as_ref()?.content().get_mut("spec")?.take())
 }
 
-/// Whether a divided object asks for more pods than its record has.
+/// Whether a divided object asks for more pods than its record has, or is a Job that will when it is resumed.
 fn asks_for_more(object: &HubObject, autoscaler: Option<&HubObject>) -> bool {
     let old = object.record().filter(|old| old.mode == Mode::Divided);
     let sum = |counts: &mut dyn Iterator<Item = u32>| counts.fold(0, u32::saturating_add);
     match (object.run_once(), object.replicas) {
-        (Some(run), _) => {
-            run.job_size.filter(|size| !run.has_ended && !size.is_suspended).is_some_and(|size| {
-                old.filter(|old| old.runs_of.as_ref() == Some(&object.uid)).is_none_or(|old| {
+        (Some(run), _) => run.job_size.filter(|_| !run.has_ended).is_some_and(|size| {
+            size.is_suspended
+                || old.filter(|old| old.runs_of.as_ref() == Some(&object.uid)).is_none_or(|old| {
                     sum(&mut old.runs.values().filter_map(|run| run.parallelism)) < size.parallelism
                 })
-            })
-        }
+        }),
         (None, Some(replicas)) if object.distribution.has_divisible_replicas() => {
             let least = autoscaler.and_then(HubObject::autoscaler).map_or(0, |bounds| bounds.min);
             old.is_none_or(|old| sum(&mut old.split.values().copied()) < replicas.max(least))
@@ -105,7 +104,14 @@ impl View {
                 &workload,
             )
         });
-        allowances.min_by_key(|allowance| allowance.pods)
+        let allowance = allowances.min_by_key(|allowance| allowance.pods)?;
+        if object.autoscaler().is_none() {
+            return Some(allowance);
+        }
+        let mut autoscalers = self.hub.within(&key.namespace, |_| true);
+        autoscalers.retain(|(_, other)| other.autoscaler().is_some() && other.manifest.is_some());
+        let index = autoscalers.iter().take_while(|(other, _)| other != key).count();
+        Some(allowance.shared(index as u32, autoscalers.len() as u32))
     }
 
     /// See [`Snapshot::repeated_use`](federate_core::plan::Snapshot::repeated_use).

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::{A, B, C, run, wait};
 use crate::simulation::{
     harness::Simulation,
-    resources::{DEPLOYMENT, NODE, SERVICE},
+    manifests::{CLAIM_NAME, manifest},
+    resources::{CLAIM, DEPLOYMENT, NODE, SERVICE, SHOP},
     server::NetworkFault,
 };
 
@@ -91,6 +92,54 @@ fn an_application_overflows_into_the_next_tier_as_a_whole() {
         sim.until_eq(|| sim.split(&web), [3, 0, 1]).await;
         sim.scale(&web, 1);
         sim.until_eq(|| sim.split(&web), [1, 0, 0]).await;
+    });
+}
+
+#[test]
+fn an_application_follows_a_later_workload_to_the_only_nodes_that_hold_it() {
+    run(async |sim| {
+        sim.create(SERVICE, "web", 0);
+        let web = sim.create(DEPLOYMENT, "web", 2);
+        sim.rest().await;
+        let spare = sim.split(&web).iter().position(|replicas| *replicas == 0).unwrap();
+        for (index, member) in sim.world().members.iter_mut().enumerate() {
+            let allocatable = json!({"pods": 10, "example.com/gpu": u8::from(index == spare)});
+            member.upsert(&NODE.key("", "node"), &json!({"status": {"allocatable": allocatable}}));
+        }
+        wait(200).await;
+        let worker = DEPLOYMENT.key(SHOP, "worker");
+        let mut content = manifest(&worker, 1, 1);
+        content["spec"]["template"]["spec"]["containers"][0]["resources"] =
+            json!({"limits": {"example.com/gpu": 1}});
+        sim.upsert(&worker, content);
+        sim.rest().await;
+        assert_eq!(
+            (sim.split(&worker)[spare], sim.split(&web)[spare], sim.split(&web).iter().sum()),
+            (1, 1, 2)
+        );
+        assert_eq!(sim.condition(&web, "Propagated")["status"], "True");
+        assert_restart_writes_nothing(sim).await;
+    });
+}
+
+#[test]
+fn a_taint_takes_no_part_of_an_application_away_from_its_data() {
+    run(async |sim| {
+        sim.create(CLAIM, CLAIM_NAME, 0);
+        let db = sim.create(DEPLOYMENT, "db", 1);
+        let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": CLAIM_NAME}}]);
+        sim.upsert(&db, json!({"spec": {"template": {"spec": {"volumes": volumes}}}}));
+        let web = sim.create(DEPLOYMENT, "web", 1);
+        sim.rest().await;
+        let before = sim.split(&db);
+        let home = before.iter().position(|replicas| *replicas == 1).unwrap();
+        for (effect, name, replicas) in [("NoSchedule", "api", before), ("NoExecute", "late", [0; 3])] {
+            sim.edit_cluster(home, json!({"taints": [{"key": "old", "effect": effect}]}));
+            wait(1).await;
+            let new = sim.create(DEPLOYMENT, name, 1);
+            sim.rest().await;
+            assert_eq!([&db, &web, &new].map(|key| sim.split(key)), [before, before, replicas], "{effect}");
+        }
     });
 }
 

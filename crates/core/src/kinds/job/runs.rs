@@ -64,8 +64,11 @@ pub fn place(
     }
     if let Some(job_size) = run_once.job_size.filter(|_| !run_once.has_ended && is_divided(&runs)) {
         let running = runs.values().filter(|run| run.end.is_none()).filter_map(|run| run.parallelism);
-        let parallelism =
-            snapshot.allowed_pods(job_size.parallelism, running.fold(0, u32::saturating_add), plan);
+        let parallelism = match snapshot.allowance {
+            // A suspended Job gives up its part of a quota, and asks for it again when it is resumed.
+            Some(_) if job_size.is_suspended => 0,
+            _ => snapshot.allowed_pods(job_size.parallelism, running.fold(0, u32::saturating_add), plan),
+        };
         share_parallelism(snapshot, JobSize { parallelism, ..job_size }, &mut runs);
         // Only an indexed Job's completions can be edited, and an indexed Job has one run.
         if let Some(mut only) = runs.first_entry().filter(|_| job_size.is_indexed) {
@@ -166,7 +169,7 @@ fn choose(snapshot: &Snapshot, run_once: RunOnce, record: &Record, plan: &mut Pl
     } else {
         job_size.parallelism.min(job_size.completions.unwrap_or(u32::MAX)).max(1)
     };
-    let slots = snapshot.allowed_pods(slots, 0, plan);
+    let slots = if job_size.is_suspended { slots } else { snapshot.allowed_pods(slots, 0, plan) };
     let constraints = suitability::constraints(snapshot, record, slots, 0);
     let slots =
         candidates.iter().zip(allocate(slots, &candidates, &constraints)).filter(|(_, slots)| *slots > 0);

@@ -88,9 +88,11 @@ impl KindSteps for Job {
         let run_once = object.run_once()?;
         let is_held_back = |allowed: u32| {
             let planned = record.runs.values().filter_map(|run| run.parallelism).fold(0, u32::saturating_add);
-            let asked =
-                run_once.job_size.map(|size| size.parallelism.min(size.completions.unwrap_or(u32::MAX)));
-            planned > 0 && allowed <= planned && Some(planned) < asked
+            let asked = run_once
+                .job_size
+                .filter(|size| !size.is_suspended)
+                .map(|size| size.parallelism.min(size.completions.unwrap_or(u32::MAX)));
+            !record.runs.is_empty() && allowed <= planned && Some(planned) < asked
         };
         let is_unjoined = |name: &&String| !snapshot.rules.cluster_infos.contains_key(*name);
         match record.runs.keys().filter(|name| record.is_running_in(name)).find(is_unjoined) {

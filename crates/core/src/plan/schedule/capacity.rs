@@ -9,10 +9,11 @@ use std::{sync::Arc, time::Duration};
 use federate_api::{Full, Mode, Record};
 use jiff::Timestamp;
 
-use super::autoscale;
+use super::{autoscale, suitability};
 use crate::{
     model::Manifest,
-    plan::{Action, MemberView, Plan, Snapshot},
+    plan::{Action, MemberView, Plan, Snapshot, Wanted},
+    policy::scheduling::is_replaceable,
 };
 
 /// How long findings are valid: with the default flags, 5 minutes at first and at most 80.
@@ -43,6 +44,14 @@ pub fn is_refused(snapshot: &Snapshot, member: &MemberView) -> bool {
     member.activity.refused_for >= Some(snapshot.settings.unschedulable_after)
 }
 
+fn is_trying_release(snapshot: &Snapshot, member: &MemberView) -> bool {
+    snapshot
+        .staging
+        .as_ref()
+        .is_some_and(|staging| staging.is_changed() && staging.failure(&snapshot.key).is_none())
+        && matches!(snapshot.wanted_in(member), Wanted::Current)
+}
+
 /// What one member shows now.
 #[derive(Clone, Copy, Default)]
 pub struct Finding {
@@ -52,10 +61,40 @@ pub struct Finding {
     pub room: Option<u32>,
 }
 
-/// The findings in a workload's `old` record, updated from its copies.
-pub fn learn_from_replicas(snapshot: &Snapshot, old: &Record, plan: &mut Plan) -> Option<Full> {
+/// Whether pods that do not start in one member can move to another.
+fn can_move(snapshot: &Snapshot, record: &Record) -> bool {
+    let is_replaceable =
+        || snapshot.object.as_ref().is_some_and(|object| is_replaceable(object, snapshot.policy()));
+    match record.mode {
+        Mode::Divided => !record.manual,
+        _ => record.application.is_none() && is_replaceable(),
+    }
+}
+
+/// Whether a member's nodes cannot hold the workload's present pods, and another's can. Ready pods of an earlier template
+/// then say nothing of its room.
+fn has_outgrown(snapshot: &Snapshot, record: &Record, member: &MemberView) -> bool {
+    let fits = |own: &MemberView| suitability::standing(snapshot, own).misfit.is_none();
+    let mut others = snapshot
+        .members
+        .iter()
+        .filter(|other| record.includes(&other.name) && other.cluster_info.nodes.is_some());
+    member.copy.present().is_some_and(|copy| !copy.is_rolled_out()) && !fits(member) && others.any(fits)
+}
+
+/// The findings in a workload's `old` record, updated from its copies. `record` is the one that is being made.
+pub fn learn_from_replicas(
+    snapshot: &Snapshot,
+    old: &Record,
+    record: &Record,
+    total: u32,
+    plan: &mut Plan,
+) -> Option<Full> {
+    if !can_move(snapshot, record) {
+        return None;
+    }
     let findings = Vec::from_iter(snapshot.members.iter().map(|member| {
-        let (share, copy) = (old.share(&member.name, 0), member.copy.present());
+        let (share, copy) = (old.share(&member.name, total), member.copy.present());
         let (replicas, ready) = copy.map_or((0, 0), |copy| (copy.replicas.unwrap_or(0), copy.rollout.ready));
         let unready_since = member.cluster_info.nodes.as_ref().and_then(|nodes| nodes.unready_since);
         if member.ready && share.max(replicas) > 0 && has_lasted(snapshot, unready_since, plan) {
@@ -63,12 +102,17 @@ pub fn learn_from_replicas(snapshot: &Snapshot, old: &Record, plan: &mut Plan) -
         }
         let stuck = member.activity.inspection.filter(|found| found.replicas == replicas);
         let stuck = stuck.map_or(0, |found| found.unschedulable);
+        if stuck > 0 && !is_trying_release(snapshot, member) && has_outgrown(snapshot, record, member) {
+            return Finding { ready: 0, room: Some(0) };
+        }
         let created =
             copy.filter(|copy| copy.rollout.seen && copy.rollout.replicas < replicas).and_then(|copy| {
                 let since = copy.rollout.failure.as_ref()?.refused_since;
                 has_lasted(snapshot, since, plan).then_some(copy.rollout.replicas)
             });
         let room = match created {
+            // Moving the pods away would hide from a release that its version cannot start.
+            _ if is_trying_release(snapshot, member) => None,
             _ if share > replicas && is_refused(snapshot, member) => Some(replicas),
             None if stuck == 0 || ready >= replicas => None,
             _ => Some(created.unwrap_or(replicas).saturating_sub(stuck).max(ready)),
@@ -118,12 +162,16 @@ pub fn inspection(
     manifest: &Arc<Manifest>,
 ) -> Option<Action> {
     let copy = member.copy.present()?;
-    let wanted = *record.split.get(&*member.name)?;
+    let total = snapshot.object.as_ref()?.total()?;
+    let wanted =
+        Some(record.share(&member.name, total)).filter(|share| *share > 0 && can_move(snapshot, record))?;
     let is_short = copy.rollout.seen
-        && copy.rollout.ready < autoscale::handover_target(record, &member.name).unwrap_or(wanted);
-    let has_others =
-        || snapshot.members.iter().any(|other| other.name != member.name && record.includes(&other.name));
-    (record.mode == Mode::Divided && !record.manual && is_short && has_others()).then(|| Action::Inspect {
+        && (copy.rollout.ready < autoscale::handover_target(record, &member.name).unwrap_or(wanted)
+            || has_outgrown(snapshot, record, member));
+    let is_other = |other: &MemberView| {
+        other.name != member.name && (record.mode != Mode::Divided || record.includes(&other.name))
+    };
+    (is_short && snapshot.members.iter().any(is_other)).then(|| Action::Inspect {
         manifest: manifest.clone(),
         replicas: copy.replicas.unwrap_or(0),
         min_age: snapshot.settings.unschedulable_after,

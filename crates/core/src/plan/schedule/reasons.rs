@@ -61,8 +61,11 @@ pub fn explain(snapshot: &Snapshot, record: &Record, member: &MemberView) -> Opt
             .map(|_| "runs it already".to_owned());
         let facts = Vec::from_iter(runs.into_iter().chain(tier).chain(spread).chain(room));
         let why = match (confined_by, standing.misfit) {
+            (_, None) if standing.room == Some(0) && object.pods_in(name, None) == 0 => {
+                "no member has room, so the pods will be pending there".to_owned()
+            }
             (Some(by), None) => format!("{by} there"),
-            (_, Some(misfit)) => format!("the pods must be somewhere, but they will be pending: {misfit}"),
+            (_, Some(misfit)) => format!("new pods will be pending there: {misfit}"),
             _ if facts.is_empty() && cluster_info.nodes.is_some() => "its nodes can hold the pods".to_owned(),
             _ if facts.is_empty() => "it is selected".to_owned(),
             _ => format!("it {}", facts.join(", and ")),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use federate_api::{Counts, Drain, Mode, Observed, Record};
 
 use super::{
-    departed, handover, released,
+    capacity, departed, handover, released,
     shares::{Shares, missing_replicas, sum},
     split::{self, Division},
 };
@@ -35,6 +35,9 @@ pub fn spread(
     let Division { before, unplaced, causes } = match (record.mode, old) {
         (Mode::Divided, _) => split::divide(snapshot, total, old, record, plan)?,
         (_, old) => {
+            let whole = old.filter(|old| old.mode == record.mode);
+            record.full =
+                whole.and_then(|old| capacity::learn_from_replicas(snapshot, old, record, total, plan));
             let before =
                 members.iter().map(|member| old.unwrap_or(record).share(&member.name, total)).collect();
             Division { before, unplaced: 0, causes: Vec::new() }

@@ -51,13 +51,13 @@ pub fn divide(
         (None, Some(old)) => members.iter().map(|member| old.share(&member.name, total)).collect(),
         (None, None) => read_from_copies(snapshot, total, record)?,
     };
-    record.full = recorded
-        .filter(|_| !record.manual)
-        .and_then(|old| capacity::learn_from_replicas(snapshot, old, plan));
+    record.full = recorded.and_then(|old| capacity::learn_from_replicas(snapshot, old, record, total, plan));
     // A quota evicts nothing.
     let running = shares::sum(before.iter().copied())
         .max(shares::sum(recorded.iter().flat_map(|old| old.split.values().copied())));
-    let total = snapshot.allowed_pods(total, running.try_into().unwrap_or(u32::MAX), plan);
+    let allowed = snapshot.allowed_pods(total, running.try_into().unwrap_or(u32::MAX), plan);
+    record.allowed = (allowed < total).then_some(allowed);
+    let total = allowed;
 
     let split_rules = SplitRules::new(snapshot, record, recorded, total);
     let (mut candidates, causes): (Vec<_>, _) = members

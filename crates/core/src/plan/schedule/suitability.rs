@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use federate_api::{Counts, Mode, Record, Scheduling};
+use federate_api::{Counts, Mode, Record};
 
 use super::{allocate::Constraints, confinement, shares};
 use crate::{
@@ -10,6 +10,7 @@ use crate::{
     plan::{Event, MemberView, Snapshot},
     policy::{
         Decision,
+        scheduling::UNSCHEDULABLE,
         standing::{Standing, Topologies, scheduling_of},
     },
 };
@@ -31,18 +32,21 @@ pub fn standing(snapshot: &Snapshot, member: &MemberView) -> Standing {
     standing
 }
 
-/// The constraints on `total` pods, which are in `holders` members so far. An application or a volume has made the choice
+/// The constraints on `total` pods, which are in `holders` members so far. An application or a volume has met the count
 /// already, and a placement that is kept gives up no member.
 pub fn constraints<'a>(snapshot: &'a Snapshot, record: &Record, total: u32, holders: u32) -> Constraints<'a> {
     let is_chosen = confinement::members(snapshot, record).is_some();
     let is_kept = matches!(snapshot.decision, Some(Decision::Keep { .. }));
-    let scheduling = if is_chosen { Scheduling::NONE } else { scheduling_of(snapshot.policy()) };
+    let scheduling = scheduling_of(snapshot.policy());
     Constraints {
         key: format!("{}/{}", snapshot.key.namespace, snapshot.key.name),
         rebalance: false,
-        count: scheduling.count.map(|count| if is_kept { count.max(holders) } else { count }),
+        count: scheduling
+            .count
+            .filter(|_| !is_chosen)
+            .map(|count| if is_kept { count.max(holders) } else { count }),
         topologies: Topologies::new(scheduling, if is_kept { 0 } else { total }),
-        spans_domains: !record.weighted && !scheduling_of(snapshot.policy()).by_capacity,
+        spans_domains: !record.weighted && !scheduling.by_capacity,
     }
 }
 
@@ -106,5 +110,34 @@ pub fn unmet_spread(snapshot: &Snapshot, record: &Record) -> Option<Event> {
     Some(Event::warning(
         "SpreadUnmet",
         format!("It runs in {found} of the {min} values of {key} that it must spread over, because {why}."),
+    ))
+}
+
+/// The warning that an object's pods are kept to a member that cannot hold them, while another member could.
+pub fn kept_from_nodes(snapshot: &Snapshot, object: &HubObject, record: &Record) -> Option<Event> {
+    let names = confinement::members(snapshot, record).filter(|_| !object.has_ended())?;
+    let is_host = |member: &&MemberView| {
+        let pods = object.total().map_or(0, |total| record.share(&member.name, total));
+        (pods > 0 || record.is_running_in(&member.name))
+            && !member.last_known.as_ref().is_some_and(|copy| copy.is_rolled_out())
+    };
+    let (host, misfit) = snapshot
+        .members
+        .iter()
+        .filter(is_host)
+        .find_map(|own| Some((own, standing(snapshot, own).misfit?)))?;
+    let mut others =
+        snapshot.members.iter().filter(|own| own.cluster_info.nodes.is_some() && !names.contains(&*own.name));
+    let other = others.find(|own| standing(snapshot, own).misfit.is_none())?;
+    let (with, remedy) = match record.volumes_in {
+        Some(_) => ("volumes", "Give that member such a node"),
+        None => ("application", "If it does not call the rest, give it a Placement of its own"),
+    };
+    let (host, other) = (&host.name, &other.name);
+    Some(Event::warning(
+        UNSCHEDULABLE,
+        format!(
+            "It stays with its {with} in {host}, where {misfit}, although {other} could hold its pods. {remedy}."
+        ),
     ))
 }

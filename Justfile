@@ -53,3 +53,4 @@ bench *flags:
 # Measure the replica planner.
 bench-planner:
     cargo bench -p federate-planner --bench plan
+    cargo bench -p federate-core --bench schedule

@@ -9,6 +9,7 @@ use crate::{
         Cluster, Scenario, await_eq, await_text,
         objects::{CONTAINER, deployment, job, list, object, placement, service},
         pool::pooled,
+        sandbox::TestSandbox,
     },
 };
 
@@ -39,7 +40,8 @@ fn pods(s: &Scenario<'_>) -> Vec<(usize, usize)> {
 
 #[test]
 fn gpu_pods_go_where_a_node_could_hold_them_and_by_capacity_spend_no_room_twice() {
-    let sandbox = &pooled(3, &[]);
+    // No earlier test has left pods in it.
+    let sandbox = &TestSandbox::start(3, &[]);
     let s = Scenario::new(sandbox, "gpus");
     for (member, name, gpus, arch) in
         [(0, "a", 25, "amd64"), (0, "b", 25, "amd64"), (1, "a", 30, "amd64"), (2, "a", 20, "arm64")]
@@ -120,4 +122,7 @@ fn an_applications_own_pods_do_not_count_against_its_room() {
     s.hub.apply(&service("web", json!({})));
     await_eq(|| s.record(WEB)["application"]["members"].clone(), json!(["member-1"]));
     assert_eq!(s.split(WEB), [2, 0]);
+    // The next test in this sandbox may need the room.
+    s.hub.kubectl("delete deployment web");
+    await_eq(|| pods(&s), [(0, 0); 2]);
 }

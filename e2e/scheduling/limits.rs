@@ -61,7 +61,7 @@ fn a_quota_keeps_an_application_together_and_holds_back_a_job_that_is_resumed() 
     s.await_everywhere(QUOTA, "/status/hard/pods", "4");
     s.hub.apply(&job("work", "app", json!({"suspend": true})));
     s.hub.apply(&list([service("web", json!({})), service("api", json!({})), deployment("web", 3)]));
-    s.await_rollout(WEB);
+    await_eq(|| s.split(WEB), [1; 3]);
     s.hub.apply(&deployment("api", 3));
     let together = || {
         let mut pods = Vec::from_iter(s.split(WEB).into_iter().zip(s.split("deployments/api")));

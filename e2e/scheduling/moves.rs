@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{WEB, divided, tiers};
+use super::{WEB, await_unpropagated, divided, tiers};
 use crate::{
     faults::restart_controller,
     support::{
@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-const FLAGS: &[&str] = &["--unschedulable-after", "4s"];
+const FLAGS: &[&str] = &["--unschedulable-after", "8s"];
 const JOB: &str = "jobs/work";
 
 #[test]
@@ -36,7 +36,7 @@ fn replicas_move_from_a_quota_a_refusal_and_a_member_with_no_ready_node() {
     );
     refused.hub.apply(&deployment("web", 2));
     await_eq(|| refused.split(WEB), [-1, 2]);
-    assert_eq!(refused.hub.condition(WEB, "Propagated")["reason"], "Refused");
+    await_unpropagated(&refused, WEB, "Refused");
 
     let whole = Scenario::new(sandbox, "counted-out");
     whole.block_pods(0);

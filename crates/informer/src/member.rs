@@ -1,6 +1,6 @@
 //! One member: the probe loop, and the watches and node polls that run while the member is ready.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use federate_api::{Key, Observed, Resource};
 use federate_client::{Client, Error};
@@ -20,6 +20,10 @@ use crate::{
 
 /// How many unwanted kinds are listed at once. Few, so that the lists open few connections.
 const MAX_PROBE_LISTS: usize = 2;
+/// How long new pods wait for the first list of a member's nodes.
+const NODES_GRACE: Duration = Duration::from_secs(3);
+/// How long those that are placed by capacity wait for the first lists of its nodes and pods.
+const ROOM_GRACE: Duration = Duration::from_secs(30);
 
 /// A cluster in a [`Fleet`](crate::Fleet). A new address or credential makes a new `Member`.
 pub struct Member<T> {
@@ -109,10 +113,11 @@ impl<T> Member<T> {
 
     /// Whether the member's nodes are about to be known. With `pods`, the same for its pods if they are to be watched.
     pub fn is_reading_capacity(&self, pods: bool) -> bool {
+        let grace = if pods { ROOM_GRACE } else { NODES_GRACE };
         !self.is_confined()
             && (self.nodes.is_unread() || pods)
             && self.client().is_some()
-            && (self.nodes.is_loading() || (pods && self.pods.is_loading()))
+            && (self.nodes.is_loading(grace) || (pods && self.pods.is_loading(grace)))
     }
 
     /// The member's caches: one per kind or, in a confined member, one per kind and namespace.

@@ -35,8 +35,6 @@ const BOUND: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Faile
 const TOTALS_PERIOD: Duration = Duration::from_secs(30);
 /// A member with many pods is listed less often, so that each costs it this much rest.
 const REST_PER_POD: Duration = Duration::from_millis(20);
-/// How long scheduling waits for the first list of a member's pods.
-const LOADING_GRACE: Duration = Duration::from_secs(15);
 
 /// What is kept of one pod.
 struct Bound {
@@ -159,12 +157,10 @@ impl PodReader {
         self.demand.set(if is_wanted { Demand::Wanted } else { Demand::Unwanted });
     }
 
-    /// Whether the watch is wanted, and its first list is still worth waiting for.
-    pub(crate) fn is_loading(&self) -> bool {
+    /// Whether the watch is wanted, and its first list has been under way for less than `grace`.
+    pub(crate) fn is_loading(&self, grace: Duration) -> bool {
         let is_awaited = |watched: &Arc<Watched>| {
-            watched.store.revision() == 0
-                && watched.store.is_loading()
-                && watched.since.elapsed() < LOADING_GRACE
+            watched.store.revision() == 0 && watched.store.is_loading() && watched.since.elapsed() < grace
         };
         self.demand.is(Demand::Wanted) && self.watched.lock().as_ref().is_none_or(is_awaited)
     }

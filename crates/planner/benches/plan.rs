@@ -1,9 +1,9 @@
-//! Planning time for fleets of several shapes. The budget for 1,000 clusters is 1 ms, or 2 ms with a selection.
+//! Planning time for fleets of several shapes. The budget for 1,000 clusters is 1 ms.
 
 use std::hint::black_box;
 
 use criterion::Criterion;
-use federate_planner::{Choice, Cluster, Eligible, Preference, Request, Selection, plan, select};
+use federate_planner::{Cluster, Preference, Request, plan};
 
 const EVEN: Cluster<'static> = Cluster { name: "", preference: Preference::EVEN, current: 0 };
 
@@ -19,38 +19,6 @@ fn mixed(i: u32) -> Cluster<'static> {
 fn heavy(i: u32) -> Cluster<'static> {
     let cluster = mixed(i);
     Cluster { preference: Preference { weight: u32::MAX - i * 4_000_037, ..cluster.preference }, ..cluster }
-}
-
-/// Chooses `count` of 1,000 clusters in three tiers, spread over 20 regions and 60 zones, and divides among them.
-fn select_and_divide(criterion: &mut Criterion, count: u32) {
-    let texts =
-        |prefix: &str, distinct| Vec::from_iter((0..1_000).map(|i| format!("{prefix}-{}", i % distinct)));
-    let (names, regions, zones) = (texts("member", 1_000), texts("region", 20), texts("zone", 60));
-    let run = || {
-        let eligible = Vec::from_iter((0..names.len()).map(|i| Eligible {
-            name: &names[i],
-            is_current: i % 50 == 0,
-            is_last_resort: false,
-            score: i % 3,
-            weight: i as u64 * 37 % 101,
-            domains: vec![Some(&*regions[i]), Some(&*zones[i])],
-        }));
-        let (key, min_domains) = ("shop/web", &[count.min(10), count.min(30)]);
-        let choices = select(black_box(&Selection {
-            key,
-            wanted: count,
-            at_most: count,
-            min_domains,
-            clusters: &eligible,
-        }));
-        let clusters =
-            Vec::from_iter((0..).zip(&names).zip(choices).map(|((i, name), choice)| match choice {
-                Choice::Skipped => Cluster { name, preference: Preference::NONE, current: 0 },
-                _ => Cluster { name, ..mixed(i) },
-            }));
-        plan(&Request { key, replicas: 100_000, rebalance: false, clusters: &clusters })
-    };
-    criterion.bench_function(&format!("1000 clusters/select {count} and divide"), |b| b.iter(run));
 }
 
 fn main() {
@@ -71,8 +39,5 @@ fn main() {
     bench("mixed, scaling up", 1_000, mixed, 100_000, false);
     bench("mixed, rebalancing", 1_000, mixed, 100_000, true);
     bench("heavy, most replicas", 1_000, heavy, u32::MAX, true);
-    for count in [3, 100, 1_000] {
-        select_and_divide(&mut criterion, count);
-    }
     criterion.final_summary();
 }

@@ -125,8 +125,8 @@ impl Inspector {
             }
             preview.effects.push((member.name.to_string(), effect));
         }
-        preview.notes.extend(reasons.unwrap_or_else(|| describe_scheduling(&snapshot, record)));
         preview.notes.extend(self.describe_policies(&snapshot));
+        preview.notes.extend(reasons.unwrap_or_else(|| describe_scheduling(&snapshot, record)));
         preview
     }
 

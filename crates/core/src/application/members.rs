@@ -176,7 +176,11 @@ impl Choice<'_> {
         // Data that is scaled to zero would find its callers gone when it returns.
         let has_idle_data = self.workloads.iter().any(|own| own.has_data() && !own.object.runs_once());
         let has_grown = |latest: &ApplicationRecord| {
-            let is_still_there = self.active().any(|own| latest.limited_by == Some(own.reference()));
+            // If no workload was the limit, the policy's count was.
+            let is_still_there = latest
+                .limited_by
+                .as_ref()
+                .is_none_or(|limit| self.active().any(|own| own.reference() == *limit));
             is_still_there && !has_idle_data && (width > latest.width || latest.shape != self.shape)
         };
         !self.has_earlier_workloads() && self.latest().is_none_or(has_grown)

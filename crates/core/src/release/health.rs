@@ -1,10 +1,10 @@
 //! Judges one member's copy of one object, by the version that the member should have now.
 
-use federate_api::Observed;
+use federate_api::{Mode, Observed};
 
 use crate::{
     model::{HubObject, MemberObject},
-    plan::{MemberView, Plan, Snapshot},
+    plan::{Action, MemberView, Plan, Snapshot},
 };
 
 /// How one copy is doing. Each reason follows the object's name and the member's.
@@ -50,11 +50,28 @@ impl Verdict {
             };
         }
         match &member.copy {
+            Observed::Present(copy)
+                if copy.replicas == Some(0) && awaits_replicas(snapshot, plan, object, member) =>
+            {
+                Self::Running("has yet to be scaled up".into())
+            }
             Observed::Present(copy) if snapshot.kind.is_custom() => of_custom(snapshot, object, member, copy),
             Observed::Present(copy) => of_pods(snapshot, object, copy),
             _ => Self::Healthy(0),
         }
     }
+}
+
+/// Whether a member may be about to get replicas. A copy that has none is healthy in any version, which proves nothing then.
+fn awaits_replicas(snapshot: &Snapshot, plan: &Plan, object: &HubObject, member: &MemberView) -> bool {
+    let is_undivided =
+        object.record().is_some_and(|record| record.mode == Mode::Divided && record.split.is_empty());
+    let action = snapshot.members.iter().zip(&plan.actions).find(|(own, _)| own.name == member.name);
+    (is_undivided && object.replicas > Some(0))
+        || matches!(
+            action,
+            Some((_, Action::Apply { replicas: Some(1..), .. } | Action::Scale { replicas: 1.., .. }))
+        )
 }
 
 fn of_custom(snapshot: &Snapshot, object: &HubObject, member: &MemberView, copy: &MemberObject) -> Verdict {

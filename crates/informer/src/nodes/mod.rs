@@ -39,8 +39,6 @@ const TICKS_PER_FULL_LIST: usize = 3;
 const MEMBERS_PER_TICK: usize = 100;
 /// The period of the whole list grows by itself for each this many nodes.
 const NODES_PER_PERIOD: usize = 1000;
-/// How long scheduling waits for the first list of a member's nodes.
-const LOADING_GRACE: Duration = Duration::from_secs(3);
 
 /// The result of a part's latest read. `None` before the first read, and while the member is not ready.
 pub type Latest<T> = Option<Result<Arc<T>, Error>>;
@@ -78,9 +76,9 @@ impl NodeReader {
         self.inventory.lock().is_none()
     }
 
-    /// Whether the first whole list is still worth waiting for.
-    pub(crate) fn is_loading(&self) -> bool {
-        self.is_unread() && self.first_awaited.get_or_init(Instant::now).elapsed() < LOADING_GRACE
+    /// Whether the first whole list has yet to end, and has been awaited for less than `grace`.
+    pub(crate) fn is_loading(&self, grace: Duration) -> bool {
+        self.is_unread() && self.first_awaited.get_or_init(Instant::now).elapsed() < grace
     }
 
     /// Lists every node, and updates the inventory. An inventory that has not changed keeps its allocation.

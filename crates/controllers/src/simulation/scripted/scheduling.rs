@@ -96,6 +96,23 @@ fn an_application_overflows_into_the_next_tier_as_a_whole() {
 }
 
 #[test]
+fn an_application_grows_with_its_count() {
+    run(async |sim| {
+        sim.create(SERVICE, "web", 0);
+        let policy = |count: u32| json!({"scheduling": {"count": count}});
+        let web = create(sim, "web", 6, policy(1)).await;
+        let sorted = || {
+            let mut split = sim.split(&web);
+            split.sort_unstable();
+            split
+        };
+        assert_eq!(sorted(), [0, 0, 6]);
+        sim.place("web", policy(2));
+        sim.until_eq(sorted, [0, 1, 5]).await;
+    });
+}
+
+#[test]
 fn an_application_follows_a_later_workload_to_the_only_nodes_that_hold_it() {
     run(async |sim| {
         sim.create(SERVICE, "web", 0);
@@ -133,12 +150,12 @@ fn a_taint_takes_no_part_of_an_application_away_from_its_data() {
         sim.rest().await;
         let before = sim.split(&db);
         let home = before.iter().position(|replicas| *replicas == 1).unwrap();
-        for (effect, name, replicas) in [("NoSchedule", "api", before), ("NoExecute", "late", [0; 3])] {
+        for (effect, name) in [("NoSchedule", "api"), ("NoExecute", "late")] {
             sim.edit_cluster(home, json!({"taints": [{"key": "old", "effect": effect}]}));
             wait(1).await;
             let new = sim.create(DEPLOYMENT, name, 1);
             sim.rest().await;
-            assert_eq!([&db, &web, &new].map(|key| sim.split(key)), [before, before, replicas], "{effect}");
+            assert_eq!([&db, &web, &new].map(|key| sim.split(key)), [before; 3], "{effect}");
         }
     });
 }

@@ -128,7 +128,9 @@ pub fn allocate(total: u32, candidates: &[Candidate<'_>], constraints: &Constrai
     }
     for now in &turns {
         let is_open = |slot: &Slot<'_>| turn(slot) <= *now;
-        division.grow_into_room(is_open);
+        if slots.iter().any(|slot| slot.candidate.standing.room.is_some()) {
+            division.grow_into_room(is_open);
+        }
         division.grow(|slot| is_open(slot) && slot.candidate.standing.room.is_none() && slot.is_preferred);
         division.grow(|slot| is_open(slot) && slot.candidate.standing.room.is_none());
     }

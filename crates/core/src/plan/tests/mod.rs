@@ -9,6 +9,7 @@ mod keda;
 mod kind_steps;
 mod placement;
 mod policy;
+mod release_health;
 mod restored;
 mod runs;
 mod scheduling;

@@ -219,12 +219,20 @@ struct Division<'a> {
 impl Division<'_> {
     /// Divides again, unless all is placed. `limits` gives a slot's preference and the pods that it has.
     fn step(&mut self, limits: impl Fn(&Slot<'_>, u32) -> (Preference, u32)) {
-        if sum(self.shares.iter().copied()) < self.total {
-            let clusters = Vec::from_iter(self.slots.iter().zip(&self.shares).map(|(slot, so_far)| {
-                let (preference, current) = limits(slot, *so_far);
-                cluster(slot.candidate.name, preference, current)
-            }));
-            self.shares = divide_by_key(self.key, self.total, &clusters, false);
+        if sum(self.shares.iter().copied()) >= self.total {
+            return;
+        }
+        let (mut clusters, mut shares) = (Vec::new(), Vec::new());
+        for (slot, so_far) in self.slots.iter().zip(&mut self.shares) {
+            let (preference, current) = limits(slot, *so_far);
+            if preference.max != Some(0) {
+                clusters.push(cluster(slot.candidate.name, preference, current));
+                shares.push(so_far);
+            }
+        }
+        for (share, divided) in shares.into_iter().zip(divide_by_key(self.key, self.total, &clusters, false))
+        {
+            *share = divided;
         }
     }
 

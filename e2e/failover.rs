@@ -18,8 +18,9 @@ const FLAGS: &[&str] = &[
     "8s",
     "--failback-after",
     "15s",
+    // Some tests hold a drain up with a quota, and must see it wait.
     "--unschedulable-after",
-    "6s",
+    "10m",
 ];
 
 /// Pinned to member-2, but free to move to the others.
@@ -195,7 +196,7 @@ fn a_drain_moves_what_may_move() {
 /// Each member has two nodes of 32 CPUs, so it has room for four of these replicas, or two with a node cordoned.
 #[test]
 fn unschedulable_replicas_move_and_are_tried_again() {
-    let sandbox = &pooled(2, FLAGS);
+    let sandbox = &pooled(2, &["--unschedulable-after", "6s"]);
     let s = Scenario::new(sandbox, "capacity");
     let node = s.members[0].list("nodes")[0]["metadata"]["name"].as_str().unwrap().to_owned();
     s.members[0].kubectl(&format!("cordon {node}"));

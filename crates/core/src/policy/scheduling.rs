@@ -144,6 +144,18 @@ pub fn narrow(
             domains: topologies.domains(member),
         }
     }));
+    // A copy goes on running in a member that is unjoined, so one that must not run twice keeps its place there.
+    let is_pinned = !fails_over && policy.is_none_or(|policy| policy.spec.failover != Some(Failover::Auto));
+    let recorded = object.record().and_then(|old| old.members.as_ref()).filter(|_| is_pinned);
+    let unjoined = Vec::from_iter(
+        recorded
+            .into_iter()
+            .flatten()
+            .filter(|name| !rules.knows(name) && policy.is_some_and(|policy| policy.may_choose(name))),
+    );
+    let count = count
+        .saturating_sub(unjoined.len() as u32)
+        .max(candidates.iter().filter(|own| own.is_current).count().min(count as usize) as u32);
     let (key, min_domains) = (&format!("{}/{}", key.namespace, key.name), &topologies.min_domains);
     let choices =
         select(&Selection { key, wanted: count, at_most: count, min_domains, clusters: &candidates });
@@ -152,7 +164,7 @@ pub fn narrow(
         *choice != Choice::Skipped || (fails_over && member.is_lost && has_copy(name))
     });
     Ok(Target {
-        members: Some(chosen.map(|((name, _), _)| String::clone(name)).collect::<Names>()),
+        members: Some(chosen.map(|((name, _), _)| *name).chain(unjoined).cloned().collect()),
         ..target
     })
 }

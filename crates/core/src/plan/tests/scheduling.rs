@@ -50,3 +50,18 @@ fn a_copy_that_a_changed_region_would_remove_waits_for_approval() {
     let record = snapshot.claim();
     assert_eq!((record.members, json!(record.held)), (before, json!(["a"])));
 }
+
+#[test]
+fn a_counted_stateful_set_is_not_started_again_because_its_member_is_unjoined() {
+    let spec = json!({"replicas": 1, "template": {"spec": {"containers": [{}]}}});
+    let kind = crate::kinds::special("apps", "StatefulSet").unwrap();
+    let mut snapshot = new_workload(0).holding(kind, json!({"spec": spec}));
+    let mut policy = json!({"replicas": {"mode": "Duplicated"}, "scheduling": {"count": 1, "tiers": [{"names": ["c"]}, {"names": ["a"]}]}});
+    snapshot.set_policy(policy.clone());
+    assert_eq!(json!(snapshot.claim().members), json!(["c"]));
+    snapshot.members.pop();
+    assert_eq!(json!(snapshot.claim().members), json!(["c"]));
+    policy["failover"] = "Auto".into();
+    snapshot.set_policy(policy);
+    assert_eq!(json!(snapshot.claim().members), json!(["a"]));
+}

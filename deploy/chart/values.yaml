@@ -53,6 +53,21 @@ gateway:
     nodePort: 0
     annotations: {}
 
+# For members that dial in. See docs/agents.md.
+tunnel:
+  # Where agents reach its Service, such as https://tunnel.example.com. Empty turns the tunnel off.
+  url: ""
+  # A load balancer must pass TCP through, since both ends check the other's key.
+  service:
+    type: LoadBalancer
+    # 0 lets the host cluster choose.
+    nodePort: 0
+    annotations: {}
+  # A Secret of your own, whose key `tunnel.key` has the private key. Empty has the operator make NAME-tunnel-key.
+  keySecret: ""
+  # What `federate invite` names. Empty means the controller's image.
+  agentImage: ""
+
 apiServer:
   # 1.34 or later.
   image: registry.k8s.io/kube-apiserver:v1.34.3

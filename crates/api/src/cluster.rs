@@ -7,10 +7,10 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Labels, Taint};
+use crate::{Labels, Taint, agent::Agent};
 
 /// How to reach a member, and which cluster to expect there.
-#[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[derive(CustomResource, KubeSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "federate.dev",
     version = "v1alpha1",
@@ -20,6 +20,11 @@ use crate::{Labels, Taint};
     derive = "PartialEq",
     validation = Rule::new("self.metadata.name.size() <= 63 && !self.metadata.name.contains('.')")
         .message("a member's name is at most 63 characters and has no dot"),
+    validation = Rule::new(
+        "has(self.spec.agent) ? !has(self.spec.server) && !has(self.spec.secretRef) \
+         : has(self.spec.server) && has(self.spec.secretRef)"
+    )
+    .message("a member has either spec.server and spec.secretRef, or spec.agent"),
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.version"}"#,
@@ -41,9 +46,14 @@ use crate::{Labels, Taint};
 pub struct ClusterSpec {
     /// The URL of the member's API server. It overrides the URL in the credential.
     #[x_kube(validation = Rule::new("self.startsWith('https://')").message("must be an https:// URL"))]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub server: String,
     /// The Secret in federate-system whose key `kubeconfig` holds the credential.
-    pub secret_ref: SecretRef,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretRef>,
+    /// Set in place of server and secretRef for a member that dials in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Agent>,
     /// The UID of the member's kube-system namespace. Nothing is written to a cluster with a different UID.
     #[serde(rename = "clusterUID")]
     pub cluster_uid: String,
@@ -207,6 +217,11 @@ impl Cluster {
     /// See [`ClusterStatus::cluster_set`].
     pub fn set_membership(&self) -> Option<&SetMembership> {
         self.status.as_ref()?.cluster_set.as_ref()
+    }
+
+    /// Whether the member's credential is in the Secret of this name.
+    pub fn uses_secret(&self, name: &str) -> bool {
+        self.spec.secret_ref.as_ref().is_some_and(|secret| secret.name == name)
     }
 
     /// The condition of this type, if the controller has set it.

@@ -23,6 +23,13 @@ pub const HUB_ONLY: &str = "federate.dev/hub-only";
 /// Label on what `join` makes in a member: the name of the federation.
 pub const JOINED_TO: &str = "federate.dev/joined-to";
 
+/// Label on the ClusterProfiles that the controller publishes, and on their CRD if it has installed that: the name of the
+/// federation.
+pub const PUBLISHED_BY: &str = "federate.dev/published-by";
+/// Label on a Lease in `federate-system`: `"true"` marks one controller's tunnel. An annotation of the same key has its
+/// address and its key's fingerprint.
+pub const TUNNEL: &str = "federate.dev/tunnel";
+
 /// Label on a Cluster: the cluster set that the member should join. Selectors see the set that the member is actually
 /// in.
 pub const CLUSTER_SET: &str = "federate.dev/cluster-set";

@@ -1,6 +1,7 @@
 //! What federate stores: its custom resources, and the labels, annotations and finalizers that it reads
 //! and writes. All of it outlives a release, so a change here must keep reading what came before.
 
+pub mod agent;
 mod amounts;
 mod application;
 mod cluster;

@@ -47,6 +47,11 @@ enum Credential {
     Fixed(kube::Client),
     Files(Box<CertificateFiles>),
     Plugin(Box<ExecAuth>),
+    /// The other end adds the credential.
+    Remote {
+        requests: kube::Client,
+        streams: kube::Client,
+    },
 }
 
 /// A response body, in the chunks in which it arrives.
@@ -79,6 +84,18 @@ impl Client {
             roots_file,
         })))
     }
+
+    /// A client whose requests go out through `requests`, but for those of [`Client::exchange`], which take `streams`.
+    pub fn over(requests: kube::Client, streams: kube::Client) -> Self {
+        let credential = Credential::Remote { requests, streams }.into();
+        Self::new(Arc::new(Http { credential, prefix: String::new(), roots: None, roots_file: None }))
+    }
+
+    /// Posts nothing to a path outside any collection, and reads the answer.
+    pub async fn post(&self, path: &str) -> Result<Value, Error> {
+        let request = http::Request::post(path).body(Vec::new()).map_err(|_| Error::Malformed)?;
+        nesting::parse(&collect(successful(self.exchange(request).await?).await?).await?)
+    }
 }
 
 impl Http {
@@ -88,7 +105,9 @@ impl Http {
                 format!("{}{}", self.prefix, request.uri()).parse().map_err(|_| Error::Malformed)?;
         }
         let auth = match &*self.credential {
-            Credential::Fixed(client) => return Ok(client.send(request.map(Body::from)).await?),
+            Credential::Fixed(client) | Credential::Remote { requests: client, .. } => {
+                return Ok(client.send(request.map(Body::from)).await?);
+            }
             Credential::Files(files) => return Ok(files.client().send(request.map(Body::from)).await?),
             Credential::Plugin(auth) => auth,
         };
@@ -108,15 +127,20 @@ impl Http {
     async fn open(&self, request: Encoded) -> Result<Chunks, Error> {
         let request = request.map_err(kube::Error::BuildRequest)?;
         nesting::check_text(request.body())?;
-        let (head, body) = self.send_http(request).await?.into_parts();
-        let body = body.into_data_stream().map(|piece| Ok(piece?.into())).boxed();
-        if head.status.is_success() {
-            return Ok(body);
-        }
-        let retry_after =
-            head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(Error::refusal(head.status, &collect(body).await?, retry_after))
+        successful(self.send_http(request).await?).await
     }
+}
+
+/// The body of a successful answer.
+async fn successful(response: http::Response<Body>) -> Result<Chunks, Error> {
+    let (head, body) = response.into_parts();
+    let body = body.into_data_stream().map(|piece| Ok(piece?.into())).boxed();
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    let retry_after =
+        head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    Err(Error::refusal(head.status, &collect(body).await?, retry_after))
 }
 
 /// Appends the next chunk of a body to `buffer`. Returns false at the end of the body.
@@ -197,7 +221,12 @@ impl Transport for Http {
     }
 
     fn exchange(&self, request: http::Request<Vec<u8>>) -> Exchange<'_> {
-        self.send_http(request).boxed()
+        match &*self.credential {
+            Credential::Remote { streams, .. } => {
+                async { Ok(streams.send(request.map(Body::from)).await?) }.boxed()
+            }
+            _ => self.send_http(request).boxed(),
+        }
     }
 
     fn below(&self, prefix: &str) -> Option<Arc<dyn Transport>> {

@@ -3,7 +3,7 @@
 mod proxy;
 
 use kube::config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig};
-pub use proxy::is_loopback;
+pub use proxy::{is_loopback, parse as parse_proxy};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::certificate_files::CertificateFiles;
@@ -78,6 +78,11 @@ pub fn select(kubeconfig: &Kubeconfig, context: Option<&str>) -> Result<(Cluster
         &mut user.impersonate,
     ]);
     Ok((cluster, user))
+}
+
+/// The proxy that this environment names for a server.
+pub(crate) fn proxy_for(server: &http::Uri) -> Result<Option<http::Uri>, Error> {
+    proxy::choose(server, None, |name| std::env::var(name).ok())
 }
 
 /// The client configuration for a cluster and user, with the proxy that kubectl would use in this environment.

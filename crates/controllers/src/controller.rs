@@ -34,6 +34,7 @@ use crate::{
     dns::{Dns, DnsController, WithdrawalTracker},
     ingress_uid,
     metrics::{Gauges, Metrics},
+    profiles::{self, Profiles},
     status,
     status_requests::StatusRequests,
     sync::SyncController,
@@ -70,6 +71,10 @@ impl Connector for FencedConnector {
             Ok(Self::client(&self.1, &self.0.connect(name, kubeconfig, server).await?, self.2))
         })
     }
+
+    fn through_agent(&self, name: &str) -> Option<Client> {
+        Some(Self::client(&self.1, &self.0.through_agent(name)?, self.2))
+    }
 }
 
 /// A federation's controller.
@@ -84,6 +89,7 @@ pub struct Controller {
     /// The sync controller, while this controller leads and is not paused.
     sync: parking_lot::Mutex<Weak<SyncController>>,
     dns: parking_lot::Mutex<Option<Dns>>,
+    profiles: Option<Profiles>,
     withdrawals: Arc<WithdrawalTracker>,
     /// See [`DnsController::is_zone_empty`].
     is_zone_empty: AtomicBool,
@@ -127,6 +133,7 @@ impl Controller {
             sync: parking_lot::Mutex::default(),
             is_zone_empty: dns.as_ref().is_some_and(|dns| dns.publisher.is_local()).into(),
             dns: dns.into(),
+            profiles: None,
             withdrawals,
             has_members: AtomicBool::new(false),
             is_working: AtomicBool::new(false),
@@ -136,6 +143,11 @@ impl Controller {
             leader,
             caches,
         })
+    }
+
+    /// Has the controller publish a ClusterProfile for each member.
+    pub fn with_profiles(self, profiles: Profiles) -> Self {
+        Self { profiles: Some(profiles), ..self }
     }
 
     /// The federation's name.
@@ -372,7 +384,21 @@ impl Controller {
         let statuses = status::run(view, &self.metrics, &requests, status_changed);
         let sets = cluster_set::run(view, &self.identity.federation, &requests);
         let clouds = cloud::run(view, &self.identity.federation, &requests, &self.recorder);
-        tokio::join!(sync.run(), statuses, sets, clouds, ingress_uid::run(view), account_tokens::run(view)).0
+        let profiles = async {
+            if let Some(profiles) = &self.profiles {
+                profiles::run(view, &self.identity.federation, profiles).await;
+            }
+        };
+        tokio::join!(
+            sync.run(),
+            statuses,
+            sets,
+            clouds,
+            profiles,
+            ingress_uid::run(view),
+            account_tokens::run(view)
+        )
+        .0
     }
 
     async fn publish_dns(&self) {

@@ -1,4 +1,4 @@
-//! The controllers: sync, DNS, cluster sets, cloud and status. None imports another, and [`Controller`] runs them all.
+//! The controllers: sync, DNS, cluster sets, cloud, profiles and status. None imports another, and [`Controller`] runs them all.
 
 mod account_tokens;
 mod cloud;
@@ -8,6 +8,8 @@ pub mod derived;
 mod dns;
 mod ingress_uid;
 mod metrics;
+mod profiles;
+mod schemas;
 #[cfg(test)]
 mod simulation;
 mod status;
@@ -16,3 +18,4 @@ pub mod sync;
 
 pub use controller::Controller;
 pub use dns::Dns;
+pub use profiles::Profiles;

@@ -21,6 +21,8 @@ pub enum Outage {
 pub struct ProbeHistory {
     /// The member is offline because it does not answer, or answers with errors.
     pub is_lost: bool,
+    /// The member is not failed over before it has been lost for this long, however short `failover_after` is.
+    pub min_wait: Duration,
     /// The first probe that this process saw fail in the current outage.
     pub failing: Option<Duration>,
     /// The start of the current outage, which may be before this process started.
@@ -47,7 +49,7 @@ impl ProbeHistory {
         let returns =
             all.iter().filter_map(|other| other.last_outage).filter(|(start, _)| is_same_event(*start));
         let waited = returns.map(|(_, end)| end).fold(self.failing.unwrap_or_default(), Duration::min);
-        match failover_after.saturating_sub(waited) {
+        match failover_after.max(self.min_wait).saturating_sub(waited) {
             Duration::ZERO => Outage::Due,
             left => Outage::Pending(left),
         }
@@ -58,20 +60,20 @@ impl ProbeHistory {
 mod tests {
     use super::*;
 
-    const HEALTHY: ProbeHistory =
-        ProbeHistory { is_lost: false, failing: None, began: None, last_outage: None };
+    const HEALTHY: ProbeHistory = ProbeHistory {
+        is_lost: false,
+        min_wait: Duration::ZERO,
+        failing: None,
+        began: None,
+        last_outage: None,
+    };
 
     fn seconds(n: u64) -> Duration {
         Duration::from_secs(n)
     }
 
     fn lost(ago: u64) -> ProbeHistory {
-        ProbeHistory {
-            is_lost: true,
-            failing: Some(seconds(ago)),
-            began: Some(seconds(ago)),
-            last_outage: None,
-        }
+        ProbeHistory { is_lost: true, failing: Some(seconds(ago)), began: Some(seconds(ago)), ..HEALTHY }
     }
 
     fn first(all: &[ProbeHistory]) -> Outage {
@@ -84,6 +86,15 @@ mod tests {
         assert_eq!(first(&[lost(30), HEALTHY, HEALTHY]), Outage::Due);
         assert_eq!(first(&[lost(30), HEALTHY]), Outage::Due, "half is not most");
         assert_eq!(first(&[ProbeHistory { is_lost: false, ..lost(900) }, HEALTHY, HEALTHY]), Outage::None);
+    }
+
+    #[test]
+    fn a_lost_tunnel_waits_longer_and_counts_toward_a_freeze() {
+        let cut_off = |ago| ProbeHistory { min_wait: seconds(300), ..lost(ago) };
+        assert_eq!(first(&[cut_off(30), HEALTHY, HEALTHY]), Outage::Pending(seconds(270)));
+        assert_eq!(first(&[cut_off(300), HEALTHY, HEALTHY]), Outage::Due);
+        assert_eq!(first(&[cut_off(300), lost(290), HEALTHY]), Outage::Frozen);
+        assert_eq!(first(&[lost(30), cut_off(200), HEALTHY]), Outage::Due);
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub struct Settings {
     pub offline_after: Duration,
     /// From a member's first failed probe until its replicas are replaced.
     pub failover_after: Duration,
+    /// The same for a member whose agents do not answer. The longer of the two counts.
+    pub tunnel_failover_after: Duration,
     /// How long a member must be back before `rebalance` returns its share.
     pub failback_after: Duration,
     /// How long a pod may be unschedulable before its replica moves.
@@ -60,6 +62,7 @@ impl Default for Settings {
             default_deletion: None,
             offline_after: Duration::from_secs(15),
             failover_after: Duration::from_secs(30),
+            tunnel_failover_after: Duration::from_secs(300),
             failback_after: Duration::from_secs(60),
             unschedulable_after: Duration::from_secs(60),
             max_removals: 20,

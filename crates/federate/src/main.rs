@@ -4,6 +4,7 @@
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
 mod adoption;
+mod agent;
 mod approve;
 mod cluster_set;
 mod dns;
@@ -68,7 +69,7 @@ fn examples(lines: &[&str]) -> String {
 enum Command {
     /// Start a local hub, members and the controller; or restart one member.
     #[cfg(feature = "sandbox")]
-    #[command(after_help = examples(&["federate up --detach --members 5", "federate up member-2"]))]
+    #[command(after_help = examples(&["federate up --detach --members 5", "federate up --agents 1", "federate up member-2"]))]
     Up(sandbox::UpArgs),
     /// Stop the sandbox, or one of its members. Data stays.
     #[cfg(feature = "sandbox")]
@@ -86,10 +87,22 @@ enum Command {
         "federate join edge --cluster-kubeconfig edge.kubeconfig --namespaces shop,blog",
     ]))]
     Join(membership::JoinArgs),
+    /// Print the manifest with which a cluster dials in, so that the hub needs no route to it and no credential.
+    #[command(after_help = examples(&[
+        "federate invite edge --label tier=edge    # and on to kubectl --context edge apply -f -",
+        "federate invite edge --namespaces shop --ttl 24h --https-proxy http://proxy.example:3128",
+    ]))]
+    Invite(agent::InviteArgs),
+    /// Connect a member to its hub. That manifest runs it, and here --kubeconfig names the member.
+    #[command(after_help = examples(&["federate agent --federation-name prod --listen :9470"]))]
+    Agent(agent::AgentArgs),
+    /// Cut a member's agent off, or withdraw an invitation.
+    #[command(after_help = examples(&["federate revoke edge"]))]
+    Revoke(agent::RevokeArgs),
     /// Take a member out of the federation. Its workloads stay unless purged.
     #[command(after_help = examples(&["federate unjoin eu", "federate unjoin eu --purge"]))]
     Unjoin(membership::UnjoinArgs),
-    /// Replace a member's credential, with no gap.
+    /// Replace a member's credential or its agent's key, with no gap.
     #[command(after_help = examples(&["federate rotate eu", "federate rotate edge --cluster-kubeconfig edge.kubeconfig"]))]
     Rotate(membership::RotateArgs),
     /// Show members, and each object's state in each. Exits with 3 unless all is well.
@@ -189,6 +202,9 @@ async fn main() -> ExitCode {
         Command::Run(args) => run::run(&hub, *args).await,
         Command::Hosted(command) => hosted::run(&hub, command).await,
         Command::Join(args) => membership::join(&hub, args).await,
+        Command::Invite(args) => agent::invite(&hub, args).await,
+        Command::Agent(args) => agent::agent(&hub, args).await,
+        Command::Revoke(args) => agent::revoke(&hub, args).await,
         Command::Unjoin(args) => membership::unjoin(&hub, args).await,
         Command::Rotate(args) => membership::rotate(&hub, args).await,
         Command::Status(args) => status::status(&hub, args).await.map(|exit_code| code = exit_code),

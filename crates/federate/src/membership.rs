@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use federate_admin::{
     inspect::{Inspector, JoinEffect, JoinPreview},
     membership,
-    membership::{Direct, Join, Purge, Unjoin},
+    membership::{Direct, Join, Purge, Terms, Unjoin},
 };
 use federate_api::check_name;
 
@@ -32,13 +32,23 @@ pub struct JoinArgs {
     /// The authorities of --cluster-server's certificate [default: those that the member gives its pods].
     #[arg(long, value_name = "FILE", requires = "cluster_server")]
     cluster_certificate_authority: Option<PathBuf>,
+    #[command(flatten)]
+    terms: TermsArgs,
+    /// Make the checks, and show what the member would be sent. Writes nothing.
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// The flags that `join` and `invite` share.
+#[derive(clap::Args)]
+pub struct TermsArgs {
     /// A label for the member's Cluster. May be repeated.
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
     /// Take the cluster from another hub of the same federation name.
     #[arg(long)]
     take_over: bool,
-    /// Grant and use only these namespaces. Missing ones are created.
+    /// Grant and use only these namespaces. `join` creates missing ones.
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     namespaces: Vec<String>,
     /// Add the member to this cluster set, which is created if it is missing.
@@ -47,9 +57,12 @@ pub struct JoinArgs {
     /// Write nothing to the member until `federate resume NAME`.
     #[arg(long)]
     paused: bool,
-    /// Make the checks, and show what the member would be sent. Writes nothing.
-    #[arg(long)]
-    dry_run: bool,
+}
+
+impl From<TermsArgs> for Terms {
+    fn from(TermsArgs { labels, take_over, namespaces, cluster_set, paused }: TermsArgs) -> Self {
+        Self { labels: labels.into_iter().collect(), take_over, namespaces, cluster_set, paused }
+    }
 }
 
 #[derive(clap::Args)]
@@ -87,7 +100,7 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
-fn https_url(text: &str) -> Result<String, &'static str> {
+pub fn https_url(text: &str) -> Result<String, &'static str> {
     let url = text.parse::<hyper::Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
     url.map(|_| text.into()).ok_or("write it as https://HOST or https://HOST:PORT")
 }
@@ -98,7 +111,6 @@ pub async fn join(hub: &HubArgs, args: JoinArgs) -> Result<()> {
     let hub = hub.connect().await?;
     let (member, endpoint, context) =
         connect_member(&args.cluster_kubeconfig, args.cluster_context.as_deref()).await?;
-    let labels = args.labels.into_iter().collect();
     let path = std::path::absolute(&args.cluster_kubeconfig)?;
     let authorities = args.cluster_certificate_authority.as_deref().map(read_certificate).transpose()?;
     let join = Join {
@@ -107,14 +119,10 @@ pub async fn join(hub: &HubArgs, args: JoinArgs) -> Result<()> {
             .as_deref()
             .map(|server| Direct { server, authorities: authorities.as_deref() }),
         name,
-        namespaces: &args.namespaces,
-        cluster_set: args.cluster_set.as_deref(),
         source: (&path.to_string_lossy(), &context),
         member: &member,
         endpoint: &endpoint,
-        labels: &labels,
-        take_over: args.take_over,
-        paused: args.paused,
+        terms: args.terms.into(),
         dry_run: args.dry_run,
     };
     let cluster = membership::join(&hub, &join).await?;
@@ -126,7 +134,7 @@ pub async fn join(hub: &HubArgs, args: JoinArgs) -> Result<()> {
     }
     if args.dry_run {
         show(name, &Inspector::open(hub).await?.preview_join(cluster, &member).await?);
-    } else if args.paused {
+    } else if join.terms.paused {
         say(format!("{name} joined, and gets nothing until `federate resume {name}`"));
     } else {
         say(format!("{name} joined"));

@@ -2,6 +2,7 @@
 
 mod gateway;
 mod testing;
+mod tunnel;
 
 use std::{
     net::SocketAddr,
@@ -14,11 +15,13 @@ use std::{
 
 use anyhow::Result;
 use axum::{Router, extract::State, http::StatusCode, routing::get};
-use federate_api::DefaultPlacement;
-use federate_controllers::Controller;
+use federate_api::{DefaultPlacement, check_name, keys::SYSTEM_NAMESPACE};
+use federate_controllers::{Controller, Profiles};
 use federate_core::{DefaultDeletion, Settings};
-use federate_state::{Environment, StartError};
+use federate_state::{Agents, Environment, StartError};
+use federate_tunnel::Tunnel;
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     kubeconfig::{HubArgs, Rights, retry_while_down},
@@ -50,6 +53,9 @@ pub struct Args {
     /// From a member's first failed probe until its replicas are replaced elsewhere, if it is not Ready.
     #[arg(long, default_value = "30s", value_name = "TIME", value_parser = duration)]
     failover_after: Duration,
+    /// The same for a member whose agents do not answer, if it is longer.
+    #[arg(long, default_value = "5m", value_name = "TIME", value_parser = duration)]
+    tunnel_failover_after: Duration,
     /// How long a member must be back before `rebalance` returns its share.
     #[arg(long, default_value = "60s", value_name = "TIME", value_parser = duration)]
     failback_after: Duration,
@@ -62,10 +68,15 @@ pub struct Args {
     /// The most requests for copies that are under way to one member.
     #[arg(long, default_value_t = 16, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     member_concurrency: u16,
+    /// The hub's namespace that gets a ClusterProfile for each member.
+    #[arg(long, default_value = SYSTEM_NAMESPACE, value_name = "NAME", value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
+    cluster_profile_namespace: String,
     #[command(flatten)]
     dns: crate::dns::Args,
     #[command(flatten)]
     gateway: gateway::Args,
+    #[command(flatten)]
+    tunnel: tunnel::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -94,6 +105,7 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
         }),
         offline_after: args.offline_after,
         failover_after: args.failover_after,
+        tunnel_failover_after: args.tunnel_failover_after,
         failback_after: args.failback_after,
         unschedulable_after: args.unschedulable_after,
         max_removals: args.max_removals,
@@ -104,6 +116,11 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
     let address = listener.local_addr()?;
     let instance = instance(address);
     let current = watch::Sender::new(None);
+    let (tunnel, mut tunnel_listener) = args.tunnel.open(&instance).await?.unzip();
+    let agents = tunnel.clone().map(|tunnel| Arc::new(move |name: &str| tunnel.client(name)) as Agents);
+    let profiles =
+        Profiles { namespace: args.cluster_profile_namespace.clone(), gateway_url: args.gateway.url() };
+    let mut serving = None;
     let control = async {
         let hub = hub.await_server("the hub", Rights::Administrator).await?;
         let dns = match zone {
@@ -111,12 +128,19 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
             None => None,
         };
         let install = || {
-            let (environment, name) = (Environment::real(hub.clone()), args.federation_name.as_deref());
+            let (environment, name) =
+                (Environment::with_agents(hub.clone(), agents.clone()), args.federation_name.as_deref());
             Controller::install(environment, dns.clone(), name, instance.clone(), settings)
         };
         loop {
-            let controller =
-                Arc::new(retry_while_down("the hub", &install, StartError::failed_request).await?);
+            let controller = retry_while_down("the hub", &install, StartError::failed_request).await?;
+            let controller = Arc::new(controller.with_profiles(profiles.clone()));
+            // After the first install, so that a cluster that cannot be a hub is not written to.
+            if let Some((tunnel, listener)) = tunnel.clone().zip(tunnel_listener.take()) {
+                let client = hub.clone();
+                let task = tokio::spawn(async move { tunnel::serve(&tunnel, listener, &client).await });
+                serving = Some((AbortOnDropHandle::new(task), hub.clone()));
+            }
             tracing::info!(federation = controller.federation(), listen = %address, "running");
             current.send_replace(Some(controller.clone()));
             let show_members = async {
@@ -139,7 +163,7 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
     };
     tokio::select! {
         failure = control => return failure,
-        never = listen::serve(listener, routes(current.subscribe(), is_stopping.clone())) => match never {},
+        never = listen::serve(listener, routes(current.subscribe(), tunnel.clone(), is_stopping.clone())) => match never {},
         () = stop => {}
     }
     let last = current.borrow().clone();
@@ -148,6 +172,11 @@ pub async fn run(hub: &HubArgs, args: Args) -> Result<()> {
     }
     if let Some(gateway) = gateway {
         gateway.close().await;
+    }
+    if let Some((tunnel, (task, hub))) = tunnel.zip(serving) {
+        drop(task);
+        // If this fails, another controller deletes the Lease.
+        let _ = tunnel.withdraw(&hub.with_deadline(Duration::from_secs(1))).await;
     }
     Ok(())
 }
@@ -167,7 +196,7 @@ fn instance(listen: SocketAddr) -> String {
 /// The controller, once the hub has answered.
 type Current = watch::Receiver<Option<Arc<Controller>>>;
 
-fn routes(controller: Current, is_stopping: Arc<AtomicBool>) -> Router {
+fn routes(controller: Current, tunnel: Option<Arc<Tunnel>>, is_stopping: Arc<AtomicBool>) -> Router {
     let verdict = move |is_ready, lack| match (is_stopping.load(Ordering::Relaxed), is_ready) {
         (false, true) => (StatusCode::OK, "ok\n"),
         (false, false) => (StatusCode::SERVICE_UNAVAILABLE, lack),
@@ -190,7 +219,9 @@ fn routes(controller: Current, is_stopping: Arc<AtomicBool>) -> Router {
         )
     };
     let metrics = |State(controller): State<Current>| async move {
-        controller.borrow().as_deref().map_or_else(Controller::metrics_before_start, Controller::metrics)
+        let own =
+            controller.borrow().as_deref().map_or_else(Controller::metrics_before_start, Controller::metrics);
+        own + &tunnel.map(|tunnel| tunnel.metrics()).unwrap_or_default()
     };
     Router::new()
         .route("/healthz", get(|| async { "ok\n" }))

@@ -17,7 +17,7 @@ const EXAMPLE: &str = "examples/hello.yaml";
 #[derive(Debug, clap::Args)]
 pub struct UpArgs {
     /// Restart only this member of a running sandbox, such as member-2
-    #[arg(conflicts_with_all = ["members", "bin_dir", "controller_args"])]
+    #[arg(conflicts_with_all = ["members", "agents", "bin_dir", "controller_args"])]
     member: Option<String>,
     /// Where the sandbox keeps its data, credentials and logs
     #[arg(long, default_value = DEFAULT_DIR)]
@@ -25,6 +25,9 @@ pub struct UpArgs {
     /// How many members to run [default: as many as last time, or 3]
     #[arg(long, value_name = "N")]
     members: Option<usize>,
+    /// How many of the last members dial in through an agent [default: as last time, or 0]
+    #[arg(long, value_name = "N")]
+    agents: Option<usize>,
     /// Return once the sandbox is ready, and leave it running
     #[arg(long)]
     detach: bool,
@@ -73,6 +76,7 @@ pub async fn up(args: UpArgs) -> anyhow::Result<()> {
     let federate = std::env::current_exe().context("cannot find this program's own executable")?;
     let options = Options {
         members: args.members,
+        agents: args.agents,
         bin_dir: args.bin_dir,
         controller_args: Some(args.controller_args).filter(|flags| !flags.is_empty()),
         progress: |step| say(step),

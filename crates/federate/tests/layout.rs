@@ -10,8 +10,8 @@ use std::{
 
 use syn::{Attribute, Item, UseTree, visit::Visit};
 
-const CONTROLLERS: [&str; 7] =
-    ["account_tokens", "cloud", "cluster_set", "dns", "ingress_uid", "status", "sync"];
+const CONTROLLERS: [&str; 8] =
+    ["account_tokens", "cloud", "cluster_set", "dns", "ingress_uid", "profiles", "status", "sync"];
 
 /// A path's segments. Those of a module start below the crate's root.
 type Segments = Vec<String>;

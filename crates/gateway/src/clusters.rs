@@ -15,7 +15,7 @@ use crate::{
 /// `rest` is the path after `/clusters/`.
 pub async fn serve(call: &Call, federation: &Federation, rest: &str, body: Body) -> Result {
     let (name, path) = rest.find('/').map_or((rest, "/"), |slash| rest.split_at(slash));
-    // Whoever may do everything on the hub can read the member's credential there anyway.
+    // Whoever may do everything on the hub can have the controller write anything to the member anyway.
     call.authorize("*", &Target { group: "*".into(), plural: "*".into(), ..Target::default() }, name).await?;
     // A 404 would be taken for the absence of the object that was asked for.
     let member = match Member::named(&federation.view, name) {
@@ -32,13 +32,15 @@ pub async fn serve(call: &Call, federation: &Federation, rest: &str, body: Body)
             && call.method != Method::DELETE
             && ["", "status"].contains(&&*target.subresource))
             || target.group == "authorization.k8s.io");
+    // A pause stops writes to the member's objects, and not the rotation of a key.
+    let is_for_agent = path.starts_with(federate_api::agent::PATH_PREFIX) && member.has_agent();
     // The copy's own pause is looked up by its kind, and any other object obeys its Namespace's.
     let caches = federation.view.hub.kind_caches();
     let mut resources = caches.iter().map(|cache| cache.resource());
     let resource =
         resources.find(|resource| (resource.group, resource.plural) == (&*target.group, &*target.plural));
     let key = resource.unwrap_or(&federate_api::Resource::NODE).key(&target.namespace, &target.name);
-    let _permit = if is_read || is_trial {
+    let _permit = if is_read || is_trial || is_for_agent {
         None
     } else {
         Some(member.admit_write(call, &call.method.as_str().to_lowercase(), &key).await?)

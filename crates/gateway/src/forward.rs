@@ -3,10 +3,7 @@
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::{
-    io::{AsyncWriteExt, copy, split},
-    sync::{Semaphore, SemaphorePermit},
-};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     call::{Call, remove_hop_by_hop, subprotocols},
@@ -91,22 +88,11 @@ fn finish(mut response: Response, upgrade: Option<Upgrade>) -> Response {
         announce_upgrade(response.headers_mut(), protocol);
         let server = hyper::upgrade::on(&mut response);
         tokio::spawn(async move {
-            join(caller, server).await;
+            if let Ok((caller, server)) = tokio::try_join!(caller, server) {
+                federate_client::splice(TokioIo::new(caller), TokioIo::new(server)).await;
+            }
             drop(permit);
         });
     }
     response
-}
-
-/// Copies both ways until either side ends, as an API server's own proxy does.
-async fn join(caller: OnUpgrade, server: OnUpgrade) {
-    let Ok((caller, server)) = tokio::try_join!(caller, server) else { return };
-    let [(mut from_caller, mut to_caller), (mut from_server, mut to_server)] =
-        [caller, server].map(|connection| split(TokioIo::new(connection)));
-    tokio::select! {
-        _ = copy(&mut from_caller, &mut to_server) => {}
-        _ = copy(&mut from_server, &mut to_caller) => {}
-    }
-    let close = async { tokio::join!(to_caller.shutdown(), to_server.shutdown()) };
-    let _ = tokio::time::timeout(crate::limits::HANDSHAKE_TIMEOUT, close).await;
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use federate_api::{Key, is_leaving, keys::SYSTEM_NAMESPACE, resources::CLUSTER};
-use federate_client::{Client, WritePermit, credential};
+use federate_client::{Client, WritePermit};
 use federate_core::{
     kinds::{Kind, Secret},
     model::MemberObject,
@@ -35,10 +35,15 @@ impl Member {
     pub async fn leaving(view: &Arc<View>, name: &str) -> Option<Self> {
         let cluster =
             view.hub.clusters.last_known(&CLUSTER.key("", name)).filter(|cluster| is_leaving(cluster))?;
-        let secret = Secret.resource().key(SYSTEM_NAMESPACE, &cluster.spec.secret_ref.name);
-        let kubeconfig = kubeconfig_in(&view.ungated_client.get(&secret).await.ok()??)?;
-        let own_client = Some(credential::connect(&kubeconfig, &cluster.spec.server).await.ok()?);
-        Some(Self { name: name.into(), view: view.clone(), own_client })
+        let client = match &cluster.spec.secret_ref {
+            Some(secret) => {
+                let secret = Secret.resource().key(SYSTEM_NAMESPACE, &secret.name);
+                let kubeconfig = kubeconfig_in(&view.ungated_client.get(&secret).await.ok()??)?;
+                view.connector.connect(name, &kubeconfig, &cluster.spec.server).await.ok()?
+            }
+            None => view.connector.through_agent(name)?,
+        };
+        Some(Self { name: name.into(), view: view.clone(), own_client: Some(client) })
     }
 
     pub fn all(view: &Arc<View>) -> Vec<Self> {
@@ -59,6 +64,11 @@ impl Member {
         cluster
             .map(|cluster| (cluster.spec.cluster_uid.clone(), cluster.spec.namespaces.clone()))
             .unwrap_or_default()
+    }
+
+    pub fn has_agent(&self) -> bool {
+        let cluster = self.view.hub.clusters.last_known(&CLUSTER.key("", &self.name));
+        cluster.is_some_and(|cluster| cluster.spec.agent.is_some())
     }
 
     /// Whether the member can hold this object.

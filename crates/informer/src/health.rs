@@ -36,6 +36,8 @@ impl Timing {
 pub enum Reason {
     /// The API server does not answer.
     Unreachable,
+    /// No agent of the member answers. Its API server and its pods may well run.
+    TunnelLost,
     /// The API server answers with errors.
     Unhealthy,
     /// The API server answers 429. The server is alive, so a ready member stays ready.
@@ -57,6 +59,7 @@ impl Reason {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Unreachable => "Unreachable",
+            Self::TunnelLost => "TunnelLost",
             Self::Unhealthy => "Unhealthy",
             Self::Throttling => "Throttling",
             Self::CredentialRefused => "CredentialRefused",
@@ -167,8 +170,10 @@ impl Health {
             return self.record_success();
         }
         let since = *self.failing_since.get_or_insert(sent);
-        let is_transient =
-            matches!(fault.reason, Reason::Unreachable | Reason::Unhealthy | Reason::CredentialRefused);
+        let is_transient = matches!(
+            fault.reason,
+            Reason::Unreachable | Reason::TunnelLost | Reason::Unhealthy | Reason::CredentialRefused
+        );
         self.ready &= is_transient && since.elapsed() < timing.offline_after;
         // The message varies during one outage, and each new message would be a write to the hub.
         if !is_transient || self.fault.as_ref().is_none_or(|known| known.reason != fault.reason) {
@@ -188,6 +193,7 @@ mod tests {
         use Reason::*;
         for reason in [
             Unreachable,
+            TunnelLost,
             Unhealthy,
             Throttling,
             CredentialRefused,

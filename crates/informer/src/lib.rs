@@ -19,7 +19,7 @@
 //!     }
 //! });
 //! fleet.watch([(Arc::new(generations), true)]);
-//! fleet.connect("eu", Ok(Link { client, cluster_uid, claim: None }), None, Health::default());
+//! fleet.connect("eu", Ok(Link { client, cluster_uid, claim: None, has_agent: false }), None, Health::default());
 //! # }
 //! ```
 

@@ -1,8 +1,8 @@
 //! The connection to a member, and the checks that the cluster behind it is the joined cluster and belongs to this
 //! hub.
 
-use federate_api::Key;
-use federate_client::{Client, Verb};
+use federate_api::{Key, agent::STATUS_PATH};
+use federate_client::{Client, Request, Verb};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -17,6 +17,8 @@ pub struct Link {
     pub cluster_uid: String,
     /// The hub claim to check, if any.
     pub claim: Option<HubClaim>,
+    /// The client goes through the member's agent.
+    pub has_agent: bool,
 }
 
 /// The ConfigMap in a member that names the member's hub. If the ConfigMap is missing or may not be read, the member
@@ -86,11 +88,34 @@ impl Link {
     }
 
     /// Like `verify`, but takes a single read if the hub claim still has the UID in `verified`.
+    ///
+    /// A request through an agent can fail on either side of it, and a timeout does not tell which. So the agent is then
+    /// asked for a sign of life, and the API server is blamed only if it gives one.
     pub(crate) async fn probe(
         &self,
         client: &Client,
         verified: Option<String>,
     ) -> Result<Option<String>, Fault> {
+        let mut fault = match self.probe_server(client, verified).await {
+            Err(fault) if self.has_agent => fault,
+            other => return other,
+        };
+        match fault.reason {
+            Reason::Unreachable | Reason::Unhealthy => {
+                if let Err(error) = client.send(Request::Path(STATUS_PATH)).await {
+                    fault = Fault { reason: Reason::TunnelLost, message: error.to_string() };
+                }
+            }
+            Reason::CredentialRefused | Reason::IdentityChanged => {
+                let cause = fault.message.split(';').next().unwrap_or_default();
+                fault.message = format!("{cause}; apply what `federate invite` prints there");
+            }
+            _ => {}
+        }
+        Err(fault)
+    }
+
+    async fn probe_server(&self, client: &Client, verified: Option<String>) -> Result<Option<String>, Fault> {
         if let (Some(claim), Some(uid)) = (&self.claim, &verified) {
             match claim.check(client).await {
                 Ok(found) if found["metadata"]["uid"] == *uid => return Ok(verified),

@@ -63,7 +63,12 @@ fn pods_are_kept_only_while_they_are_wanted_and_20_000_take_under_8_mib() {
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let _entered = runtime.enter();
     let (server, fleet) = (Arc::new(Server::default()), Fleet::<()>::new(Timing::default(), |_, _| {}));
-    let link = Link { client: Client::new(server.clone()), cluster_uid: "member".into(), claim: None };
+    let link = Link {
+        client: Client::new(server.clone()),
+        cluster_uid: "member".into(),
+        claim: None,
+        has_agent: false,
+    };
     fleet.connect("eu", Ok(link), None, Health::default());
     let member = fleet.member("eu").unwrap();
     let set_watched = |is_wanted| {

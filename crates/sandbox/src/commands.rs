@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::credentials::{
     COMPONENTS, CONTROLLER_MANAGER, GATEWAY_USER, SCHEDULER, SIMULATOR, component_kubeconfig, component_user,
-    front_proxy,
+    front_proxy, tunnel_key,
 };
 use crate::daemon::{Daemon, Launch};
 use crate::error::Result;
@@ -18,6 +18,8 @@ pub(crate) const CONTROLLER: &str = "controller";
 /// `.test` is reserved, so this zone collides with no real one.
 const DNS_ZONE: &str = "federate.test";
 pub(crate) const API_SERVER: &str = "apiserver";
+/// The processes that stand in for the two pods of an agent's Deployment.
+pub(crate) const AGENTS: [&str; 2] = ["agent-1", "agent-2"];
 
 const AUDIT_POLICY: &str = "audit-policy.json";
 
@@ -211,6 +213,11 @@ impl Commands<'_> {
         self.client(member, SIMULATOR, &self.state.federate, args)
     }
 
+    pub fn agent(self, member: &Cluster, name: &str, federation: &str) -> Launch {
+        let args = vec!["agent".to_owned(), format!("--federation-name={federation}")];
+        self.client(member, name, &self.state.federate, args)
+    }
+
     pub fn controller(self, extra_args: &[String]) -> Launch {
         let port = self.state.controller_port;
         let mut args = vec![
@@ -229,6 +236,11 @@ impl Commands<'_> {
                 path_flag("gateway-proxy-cert-file", proxy.join("client.crt")),
                 path_flag("gateway-proxy-key-file", proxy.join("client.key")),
             ]);
+            ports.push(port);
+        }
+        if let Some(port) = self.state.tunnel_port {
+            args.push(format!("--tunnel-listen=127.0.0.1:{port}"));
+            args.push(path_flag("tunnel-key-file", tunnel_key(self.layout)));
             ports.push(port);
         }
         if let Some(suffix) = embedded_dns_suffix(extra_args) {

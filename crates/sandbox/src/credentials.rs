@@ -101,6 +101,16 @@ pub(crate) fn ensure_gateway(layout: &Layout, hub: &Cluster, port: u16) -> Resul
     if text.contains(&direct) { write(&path, &text.replace(&direct, &gateway)) } else { Ok(()) }
 }
 
+/// The key that agents know the hub by.
+pub(crate) fn tunnel_key(layout: &Layout) -> PathBuf {
+    layout.pki(HUB).join("tunnel.key")
+}
+
+pub(crate) fn ensure_tunnel(layout: &Layout) -> Result<()> {
+    let path = tunnel_key(layout);
+    if path.exists() { Ok(()) } else { write(&path, &new_key()?.serialize_pem()) }
+}
+
 fn read(path: &std::path::Path) -> Result<String> {
     std::fs::read_to_string(path).map_err(crate::error::cannot("read", path))
 }

@@ -31,6 +31,8 @@ pub enum Error {
     UnknownMember { name: String, known: String },
     #[error("a sandbox cannot have {0} members; choose at most {MAX_MEMBERS}")]
     MemberCount(usize),
+    #[error("the sandbox has {0} members, so --agents cannot be more than that")]
+    AgentCount(usize),
     #[error("the sandbox has {0} members and cannot shrink; leave out --members, or use another --dir")]
     Shrink(usize),
     #[error("{daemon} cannot listen on 127.0.0.1:{port}: {cause}; stop the program that holds that port")]

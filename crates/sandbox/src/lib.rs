@@ -6,12 +6,14 @@
 //!
 //! The caller must have installed a rustls crypto provider.
 
+mod agents;
 mod binaries;
 mod commands;
 mod credentials;
 mod daemon;
 mod error;
 mod hosted;
+mod join;
 mod layout;
 mod limits;
 mod ports;

@@ -4,8 +4,10 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use federate_api::keys::{SYSTEM_NAMESPACE, TUNNEL};
 use federate_client::kubeconfig::{config, select};
 use kube::Client;
+use kube::api::ListParams;
 use kube::config::Kubeconfig;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -63,19 +65,32 @@ pub(crate) async fn found(client: &Client, collection: &str, name: &str) -> Outc
     get(client, collection, name).await.map(drop).map_err(|error| summary(&error))
 }
 
-/// Passes if the hub's `Cluster` of this name is Ready, or is gone and need not exist.
-pub(crate) async fn cluster_ready(hub: &Client, name: &str, must_exist: bool) -> Outcome {
+/// Passes if the hub's `Cluster` of this name is Ready. With `has_agent`, it must be reached in that way, and without, it
+/// may be gone.
+pub(crate) async fn cluster_ready(hub: &Client, name: &str, has_agent: Option<bool>) -> Outcome {
     let text = match get(hub, "/apis/federate.dev/v1alpha1/clusters", name).await {
-        Err(kube::Error::Api(status)) if status.code == 404 && !must_exist => return Ok(()),
+        Err(kube::Error::Api(status)) if status.code == 404 && has_agent.is_none() => return Ok(()),
         answer => answer.map_err(|error| summary(&error))?,
     };
     let cluster: Value = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+    if has_agent.is_some_and(|wanted| wanted != cluster["spec"]["agent"].is_object()) {
+        return Err(format!("{name}'s agent has not joined; its log says why"));
+    }
     let mut conditions = cluster["status"]["conditions"].as_array().into_iter().flatten();
     match conditions.find(|condition| condition["type"] == "Ready") {
         Some(ready) if ready["status"] == "True" => Ok(()),
         Some(ready) => Err(format!("{name} is not Ready: {}", ready["message"].as_str().unwrap_or_default())),
         None => Err(format!("{name} has no Ready condition")),
     }
+}
+
+/// Passes if a controller has published its tunnel on the hub.
+pub(crate) async fn tunnel_published(hub: &Client) -> Outcome {
+    let leases =
+        kube::Api::<k8s_openapi::api::coordination::v1::Lease>::namespaced(hub.clone(), SYSTEM_NAMESPACE);
+    let listed =
+        leases.list_metadata(&ListParams::default().labels(TUNNEL)).await.map_err(|error| summary(&error))?;
+    if listed.items.is_empty() { Err("it has not published its tunnel".into()) } else { Ok(()) }
 }
 
 pub(crate) async fn listening(port: u16) -> Outcome {

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::commands::{API_SERVER, CONTROLLER, Commands, ETCD, component};
-use crate::credentials::CONTROLLER_MANAGER;
+use crate::agents;
+use crate::commands::{AGENTS, API_SERVER, CONTROLLER, Commands, ETCD, component};
+use crate::credentials::{CONTROLLER_MANAGER, tunnel_key};
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 use crate::layout::{self, Layout, POLL};
@@ -94,11 +95,18 @@ impl Sandbox {
     pub async fn dns_name(&self, service: &str, namespace: &str) -> Option<String> {
         let suffix = crate::commands::embedded_dns_suffix(&self.state.controller_args)?;
         let hub = start::admin(&self.layout, &self.state.hub).await.ok()?;
-        let stored = kube::Api::<k8s_openapi::api::core::v1::ConfigMap>::namespaced(hub, "federate-system")
-            .get("federation")
-            .await
-            .ok()?;
-        Some(format!("{service}.{namespace}.{}.svc.{suffix}", stored.data?.get("name")?))
+        Some(format!("{service}.{namespace}.{}.svc.{suffix}", agents::federation_name(hub).await?))
+    }
+
+    /// The process ids of a member's agents that run.
+    pub fn agent_pids(&self, member: &str) -> Result<Vec<u32>> {
+        let member = self.state.member(member)?;
+        Ok(AGENTS.iter().filter_map(|agent| component(&self.layout, member, agent).pid()).collect())
+    }
+
+    /// Where the controller accepts agents, and the file with its key.
+    pub fn tunnel(&self) -> Option<(SocketAddr, PathBuf)> {
+        Some(((Ipv4Addr::LOCALHOST, self.state.tunnel_port?).into(), tunnel_key(&self.layout)))
     }
 
     /// The controller's process id, while it runs.

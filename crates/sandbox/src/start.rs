@@ -3,7 +3,8 @@
 use futures::future::join_all;
 use kube::Client;
 
-use crate::commands::{API_SERVER, CONTROLLER, Commands, ETCD, component};
+use crate::agents;
+use crate::commands::{AGENTS, API_SERVER, CONTROLLER, Commands, ETCD, component};
 use crate::credentials::{COMPONENTS, component_kubeconfig};
 use crate::daemon::Daemon;
 use crate::error::Result;
@@ -27,6 +28,7 @@ pub(crate) async fn cluster(commands: Commands<'_>, cluster: &Cluster) -> Result
     if cluster.is_hub() {
         return commands.controller_manager(cluster).start().map(drop);
     }
+    agents::start(commands, cluster, client.clone()).await?;
     if commands.state.bare_members {
         return Ok(());
     }
@@ -69,7 +71,12 @@ pub(crate) async fn admin(layout: &Layout, cluster: &Cluster) -> Result<Client> 
 
 /// Every daemon that a cluster can have.
 pub(crate) fn daemons_of(layout: &Layout, cluster: &Cluster) -> Vec<Daemon> {
-    COMPONENTS.into_iter().chain([API_SERVER]).map(|name| component(layout, cluster, name)).collect()
+    COMPONENTS
+        .into_iter()
+        .chain(AGENTS)
+        .chain([API_SERVER])
+        .map(|name| component(layout, cluster, name))
+        .collect()
 }
 
 /// Stops all of `daemons`, even if one fails.

@@ -30,6 +30,9 @@ pub(crate) struct State {
     /// Absent in a directory of format 1, until `up` picks one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway_port: Option<u16>,
+    /// The same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel_port: Option<u16>,
     /// The extra flags with which the controller last became ready.
     pub controller_args: Vec<String>,
     pub hub: Cluster,
@@ -46,6 +49,9 @@ pub(crate) struct Cluster {
     pub wipes: u32,
     /// Whether `up` ever joined the member. This stays set, so that a resume does not undo the user's `unjoin`.
     pub joined: bool,
+    /// The federation that the member dials in to, if `up` has joined it through an agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_of: Option<String>,
     /// A directory with its own Kubernetes servers, of another version than the rest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub servers: Option<PathBuf>,
@@ -53,7 +59,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub fn new(number: u8, port: u16) -> Self {
-        Self { number, port, wipes: 0, joined: false, servers: None }
+        Self { number, port, wipes: 0, joined: false, agent_of: None, servers: None }
     }
 
     /// One of the Kubernetes servers, in this cluster's version.
@@ -109,7 +115,12 @@ impl State {
 
     pub fn ports(&self) -> Vec<u16> {
         let shared = [self.etcd_port, self.etcd_peer_port, self.controller_port, self.dns_port];
-        self.clusters().map(|cluster| cluster.port).chain(shared).chain(self.gateway_port).collect()
+        self.clusters()
+            .map(|cluster| cluster.port)
+            .chain(shared)
+            .chain(self.gateway_port)
+            .chain(self.tunnel_port)
+            .collect()
     }
 
     /// A member's place in `members`.

@@ -2,23 +2,24 @@
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::process::Stdio;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 
+use crate::agents;
 use crate::binaries::Binaries;
 use crate::commands::{self, CONTROLLER, Commands};
-use crate::credentials::{self, CONTROLLER_MANAGER};
-use crate::daemon::{self, Daemon};
+use crate::credentials;
+use crate::daemon::Daemon;
 use crate::error::{Error, Result, cannot};
+use crate::join;
 use crate::layout::{self, Layout, POLL};
 use crate::limits::MAX_MEMBERS;
 use crate::ports::Picker;
 use crate::probe::{self, START_TIMEOUT};
 use crate::sandbox::Sandbox;
 use crate::start::{self, Rollback};
-use crate::state::{Cluster, HUB_DIRECT, State, VERSION};
+use crate::state::{Cluster, State, VERSION};
 
 const DEFAULT_MEMBERS: usize = 3;
 /// Long enough to outwait a `down`, and short enough to tell a second `up` promptly.
@@ -35,6 +36,8 @@ pub struct Options {
     pub federate: PathBuf,
     /// How many members there should be. The default is what the directory has, or 3.
     pub members: Option<usize>,
+    /// How many of the last members dial in through an agent. By default each is reached as before, and a new one directly.
+    pub agents: Option<usize>,
     /// A directory with all the Kubernetes binaries, to use instead of downloading them.
     pub bin_dir: Option<PathBuf>,
     /// Extra flags for `federate run`. The default is the flags that it last ran with.
@@ -54,6 +57,7 @@ impl Options {
             dir: dir.into(),
             federate: federate.into(),
             members: None,
+            agents: None,
             bin_dir: None,
             controller_args: None,
             bare_members: false,
@@ -67,6 +71,7 @@ impl Options {
         match (self.members.or(present).unwrap_or(DEFAULT_MEMBERS), present) {
             (wanted, _) if wanted > MAX_MEMBERS => Err(Error::MemberCount(wanted)),
             (wanted, Some(present)) if wanted < present => Err(Error::Shrink(present)),
+            (wanted, _) if self.agents > Some(wanted) => Err(Error::AgentCount(wanted)),
             (wanted, _) => Ok(wanted),
         }
     }
@@ -125,6 +130,7 @@ fn prepare(layout: &Layout, options: &Options, binaries: Binaries, ports: &mut P
             controller_port: ports.pick()?,
             dns_port: ports.pick()?,
             gateway_port: None,
+            tunnel_port: None,
             controller_args: Vec::new(),
             hub: Cluster::new(0, ports.pick()?),
             members: Vec::new(),
@@ -133,6 +139,7 @@ fn prepare(layout: &Layout, options: &Options, binaries: Binaries, ports: &mut P
     ports.exclude(state.ports());
     let gateway_port = state.gateway_port.map_or_else(|| ports.pick(), Ok)?;
     state.gateway_port = Some(gateway_port);
+    state.tunnel_port = Some(state.tunnel_port.map_or_else(|| ports.pick(), Ok)?);
     for number in (1..=u8::MAX).take(count).skip(state.members.len()) {
         state.members.push(Cluster::new(number, ports.pick()?));
     }
@@ -143,6 +150,7 @@ fn prepare(layout: &Layout, options: &Options, binaries: Binaries, ports: &mut P
     credentials::ensure_etcd(layout)?;
     state.clusters().try_for_each(|cluster| credentials::ensure_cluster(layout, cluster))?;
     credentials::ensure_gateway(layout, &state.hub, gateway_port)?;
+    credentials::ensure_tunnel(layout)?;
     commands::write_config(layout, &state)?;
     link(&state.binaries.kubectl, &layout.kubectl())?;
     Ok(state)
@@ -182,38 +190,29 @@ async fn start_all(layout: &Layout, state: &mut State, options: &Options, ports:
     state.controller_args = args;
     state.save(layout)?;
 
-    let before = state.members.clone();
-    for (position, member) in before.iter().enumerate().filter(|(_, member)| !member.joined) {
-        (options.progress)(&format!("Joining {}", member.name()));
-        join(Commands { layout, state }, member).await?;
-        state.members[position].joined = true;
+    let hub = start::admin(layout, &state.hub).await?;
+    let mut before = state.members.clone();
+    for (position, member) in before.iter_mut().enumerate() {
+        let has_agent = member.agent_of.is_some();
+        let wants_agent = options.agents.map_or(has_agent, |agents| position + agents >= count);
+        member.joined &= wants_agent == has_agent;
+        if member.joined {
+            continue;
+        }
+        let commands = Commands { layout, state };
+        if wants_agent {
+            (options.progress)(&format!("Inviting {}", member.name()));
+            member.agent_of = agents::federation_name(hub.clone()).await;
+            join::invite(commands, member).await?;
+        } else {
+            (options.progress)(&format!("Joining {}", member.name()));
+            member.agent_of = None;
+            join::join(commands, member).await?;
+        }
+        state.members[position] = Cluster { joined: true, ..member.clone() };
         state.save(layout)?;
     }
-    let hub = start::admin(layout, &state.hub).await?;
     try_join_all(before.iter().map(|member| await_ready(layout, &hub, member, options.progress))).await?;
-    Ok(())
-}
-
-async fn join(commands: Commands<'_>, member: &Cluster) -> Result<()> {
-    let Commands { layout, state } = commands;
-    let name = member.name();
-    // Even a bare member needs its token controller for this.
-    start::member_controllers(commands, member).await?;
-    let mut command = tokio::process::Command::new(&state.federate);
-    command.args(["join", &name, "--kubeconfig"]).arg(layout.kubeconfig(HUB_DIRECT));
-    command.arg("--cluster-kubeconfig").arg(layout.kubeconfig(&name));
-    // In its own process group `join` gets no Ctrl-C, which would be reported as its failure.
-    command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
-    let failed = |reason: &str| Error::Join { member: name.clone(), reason: reason.to_owned() };
-    let output =
-        tokio::time::timeout(START_TIMEOUT, command.output()).await.map_err(|_| failed("it timed out"))?;
-    let output = output.map_err(cannot("run", &state.federate))?;
-    if !output.status.success() {
-        return Err(failed(daemon::error_line(&String::from_utf8_lossy(&output.stderr))));
-    }
-    if state.bare_members {
-        commands::component(layout, member, CONTROLLER_MANAGER).stop().await?;
-    }
     Ok(())
 }
 
@@ -228,7 +227,11 @@ async fn await_ready(
     let (name, new) = (member.name(), !member.joined);
     let timeout = if new { START_TIMEOUT } else { RESUME_TIMEOUT };
     let controller = Daemon::new(layout, CONTROLLER);
-    match probe::until(&controller, &[], timeout, || probe::cluster_ready(hub, &name, new)).await {
+    match probe::until(&controller, &[], timeout, || {
+        probe::cluster_ready(hub, &name, new.then_some(member.agent_of.is_some()))
+    })
+    .await
+    {
         Err(Error::NotReady { reason, .. }) if !new => {
             progress(&format!("Going on, although {reason}"));
             Ok(())

@@ -56,20 +56,9 @@ impl Caches {
                 }
             }
         });
-        let view = Arc::new(View::new(
-            settings,
-            environment.clock,
-            environment.hub,
-            identity.arrival.clone(),
-            hub,
-            fleet,
-        ));
-        let cluster_controller = ClusterController::new(
-            view.clone(),
-            environment.connector,
-            identity.clone(),
-            purpose != Purpose::Command,
-        );
+        let view = Arc::new(View::new(settings, environment, identity.arrival.clone(), hub, fleet));
+        let cluster_controller =
+            ClusterController::new(view.clone(), identity.clone(), purpose != Purpose::Command);
         let with_endpoints = purpose == Purpose::ControllerWithDns;
         let kind_registry =
             KindRegistry::new(view.clone(), triggers.clone(), identity.federation.clone(), with_endpoints);

@@ -21,14 +21,13 @@ use federate_informer::{Fault, Health, HubClaim, Link, Reason, Topology};
 use kube::ResourceExt;
 use tokio::sync::{Notify, watch};
 
-use crate::{Connector, claim::claim, install::Identity, view::View};
+use crate::{claim::claim, install::Identity, view::View};
 
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 /// Adds members to the fleet and removes them.
 pub struct ClusterController {
     view: Arc<View>,
-    connector: Arc<dyn Connector>,
     identity: Identity,
     /// See [`HubClaim::rewrites`].
     rewrites_claims: bool,
@@ -40,24 +39,19 @@ pub struct ClusterController {
 /// The Cluster and the credential with which a member was connected.
 struct Connected {
     cluster: Arc<Cluster>,
-    credential: Result<Arc<Vec<u8>>, Fault>,
+    credential: Result<Credential, Fault>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Credential {
+    Kubeconfig(Arc<Vec<u8>>),
+    /// The tunnel checks the agent's key, so a new key needs no new connection.
+    Agent,
 }
 
 impl ClusterController {
-    pub(crate) fn new(
-        view: Arc<View>,
-        connector: Arc<dyn Connector>,
-        identity: Identity,
-        rewrites_claims: bool,
-    ) -> Self {
-        Self {
-            view,
-            connector,
-            identity,
-            rewrites_claims,
-            changed: Notify::new(),
-            loaded: watch::Sender::new(false),
-        }
+    pub(crate) fn new(view: Arc<View>, identity: Identity, rewrites_claims: bool) -> Self {
+        Self { view, identity, rewrites_claims, changed: Notify::new(), loaded: watch::Sender::new(false) }
     }
 
     /// Waits until the hub's Clusters have been added to the fleet for the first time.
@@ -115,23 +109,46 @@ impl ClusterController {
         }
     }
 
-    fn credential(&self, cluster: &Cluster) -> Result<Arc<Vec<u8>>, Fault> {
-        let name = &cluster.spec.secret_ref.name;
+    fn credential(&self, cluster: &Cluster) -> Result<Credential, Fault> {
+        match &cluster.spec.agent {
+            Some(agent) if agent.keys.is_empty() => {
+                return Err(invalid(
+                    "its agent's key has been revoked; apply what `federate invite` prints there",
+                ));
+            }
+            Some(_) => return Ok(Credential::Agent),
+            None => {}
+        }
+        let name = secret_name(cluster);
         let secret = self
             .view
             .hub
             .credentials
             .last_known(&self.view.hub.credentials.resource().key(SYSTEM_NAMESPACE, name));
         secret
+            .map(Credential::Kubeconfig)
             .ok_or_else(|| invalid_credential(cluster, format!("it is missing, or has no key {KUBECONFIG}")))
     }
 
-    async fn link(&self, cluster: &Cluster, credential: Result<Arc<Vec<u8>>, Fault>) -> Result<Link, Fault> {
-        let client = self.connector.connect(&cluster.name_any(), &credential?, &cluster.spec.server).await;
-        let client = client.map_err(|error| invalid_credential(cluster, error))?;
-        let client = self.view.gate.wrap(&client, Some(cluster.name_any().into()));
+    async fn link(&self, cluster: &Cluster, credential: Result<Credential, Fault>) -> Result<Link, Fault> {
+        let (connector, name) = (&self.view.connector, cluster.name_any());
+        let client = match credential? {
+            Credential::Kubeconfig(kubeconfig) => {
+                let client = connector.connect(&name, &kubeconfig, &cluster.spec.server).await;
+                client.map_err(|error| invalid_credential(cluster, error))?
+            }
+            Credential::Agent => connector
+                .through_agent(&name)
+                .ok_or_else(|| invalid("it dials in, and this controller runs without --tunnel-listen"))?,
+        };
+        let client = self.view.gate.wrap(&client, Some(name.into()));
         let claim = HubClaim { rewrites: self.rewrites_claims, ..claim(&self.identity, cluster) };
-        Ok(Link { client, cluster_uid: cluster.spec.cluster_uid.clone(), claim: Some(claim) })
+        Ok(Link {
+            client,
+            cluster_uid: cluster.spec.cluster_uid.clone(),
+            claim: Some(claim),
+            has_agent: cluster.spec.agent.is_some(),
+        })
     }
 
     /// Removes the members whose Cluster is gone. Deleting the CRD deletes every Cluster, and is no request to unjoin:
@@ -152,7 +169,15 @@ impl ClusterController {
                 connected.remove(&name);
                 self.view.remove_member(&name);
             } else {
-                tracing::warn!(member = name, "its Cluster was lost with the CRD; run `federate join` again");
+                tracing::warn!(member = name, "its Cluster was lost with the CRD; join or invite it again");
+                // Its key has gone with its Cluster. That must not pass for a lost tunnel, which fails over.
+                let member = self.view.fleet.member(&name).filter(|_| cluster.spec.agent.is_some());
+                if let Some((member, connection)) = member.zip(connected.get_mut(&name)) {
+                    let fault = invalid("its Cluster was lost; apply what `federate invite` prints there");
+                    let namespaces = connection.cluster.spec.namespaces.clone();
+                    connection.credential = Err(fault.clone());
+                    self.view.fleet.connect(&name, Err(fault), namespaces, member.health());
+                }
             }
         }
         Ok(())
@@ -165,10 +190,19 @@ fn address(cluster: &Cluster) -> (&str, &str, Option<&[String]>, Option<&String>
     (&spec.server, &spec.cluster_uid, spec.namespaces.as_deref(), cluster.annotations().get(TAKEN_OVER_AT))
 }
 
+fn secret_name(cluster: &Cluster) -> &str {
+    cluster.spec.secret_ref.as_ref().map_or("", |secret| &secret.name)
+}
+
+fn invalid(message: impl Into<String>) -> Fault {
+    Fault { reason: Reason::CredentialInvalid, message: message.into() }
+}
+
 fn invalid_credential(cluster: &Cluster, why: impl std::fmt::Display) -> Fault {
-    let secret = &cluster.spec.secret_ref.name;
-    let message = format!("Secret {SYSTEM_NAMESPACE}/{secret} is unusable: {why}; run `federate join` again");
-    Fault { reason: Reason::CredentialInvalid, message }
+    invalid(format!(
+        "Secret {SYSTEM_NAMESPACE}/{} is unusable: {why}; run `federate join` again",
+        secret_name(cluster)
+    ))
 }
 
 /// The health that the last controller wrote to the Cluster, so that a restart neither rewrites the status nor takes

@@ -21,7 +21,13 @@ pub trait Connector: Send + Sync {
         kubeconfig: &'a [u8],
         server: &'a str,
     ) -> BoxFuture<'a, Result<Client, credential::Error>>;
+
+    /// A client for a member that dials in. `None` if this process has no way to reach such members.
+    fn through_agent(&self, name: &str) -> Option<Client>;
 }
+
+/// Makes the client of a member that dials in.
+pub type Agents = Arc<dyn Fn(&str) -> Client + Send + Sync>;
 
 /// Everything outside the process that the controller uses.
 pub struct Environment {
@@ -35,13 +41,16 @@ pub struct Environment {
 
 struct Real;
 
+/// Real members, as a controller reaches them.
+struct OfController(Option<Agents>);
+
 impl Clock for Real {
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
 }
 
-impl Connector for Real {
+impl Connector for OfController {
     fn connect<'a>(
         &'a self,
         _: &'a str,
@@ -49,6 +58,10 @@ impl Connector for Real {
         server: &'a str,
     ) -> BoxFuture<'a, Result<Client, credential::Error>> {
         Box::pin(credential::connect(kubeconfig, server))
+    }
+
+    fn through_agent(&self, name: &str) -> Option<Client> {
+        self.0.as_ref().map(|agents| agents(name))
     }
 }
 
@@ -66,6 +79,10 @@ impl Connector for OfCommand {
             Ok(credential::connect(kubeconfig, server).await?.retrying().or_through(&self.0, name))
         })
     }
+
+    fn through_agent(&self, name: &str) -> Option<Client> {
+        Some(self.0.of_member(name).retrying())
+    }
 }
 
 impl Environment {
@@ -76,6 +93,11 @@ impl Environment {
 
     /// Real members and real time.
     pub fn real(hub: Client) -> Self {
-        Self { hub, connector: Arc::new(Real), clock: Arc::new(Real) }
+        Self::with_agents(hub, None)
+    }
+
+    /// Like [`Environment::real`], for a controller that may have a tunnel.
+    pub fn with_agents(hub: Client, agents: Option<Agents>) -> Self {
+        Self { hub, connector: Arc::new(OfController(agents)), clock: Arc::new(Real) }
     }
 }

@@ -80,12 +80,8 @@ impl HubCaches {
                 time(&object["metadata"]["creationTimestamp"]).filter(|_| !guards::is_edited(&object))
             })
         };
-        let pause = Query {
-            fields: Some(format!("metadata.name={}", PauseState::key().name)),
-            ..Query::within(PauseState::key().resource, SYSTEM_NAMESPACE)
-        };
         Arc::new(Self {
-            pause: Cache::new(pause, |_, object| Some(PauseState::read(&object))),
+            pause: PauseState::cache(),
             kind_caches: RwLock::default(),
             has_loaded: AtomicBool::new(false),
             definitions: Cache::new(Query::all(CRD), Defined::read),

@@ -27,5 +27,5 @@ pub mod signals;
 pub mod triggers;
 pub mod view;
 
-pub use environment::{Clock, Connector, Environment};
+pub use environment::{Agents, Clock, Connector, Environment};
 pub use install::Error as StartError;

@@ -4,13 +4,15 @@ use federate_api::{
     Key,
     keys::{HUB_ONLY, SYSTEM_NAMESPACE},
 };
-use federate_client::{Client, Error, Verb, version_of};
+use federate_client::{Client, Error, Query, Verb, version_of};
 use federate_core::{
     kinds::{ConfigMap, Kind},
     model::text,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::cache::Cache;
 
 /// The content of the ConfigMap.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,6 +45,9 @@ pub struct Journal {
     /// On the target: the name of the target's federation before the move.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_name: Option<String>,
+    /// On the source: the target's tunnel, which agents are to change to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<federate_api::agent::Endpoint>,
 }
 
 /// A step of a move between two hubs, the source and the target.
@@ -97,7 +102,20 @@ impl PauseState {
 
     /// The phase of the move; `None` if there is no journal, or if it cannot be parsed.
     pub fn phase(&self) -> Option<Phase> {
-        Some(serde_json::from_str::<Journal>(self.journal.as_deref()?).ok()?.phase)
+        Some(self.parsed_journal()?.phase)
+    }
+
+    /// `None` if there is no journal, or if it cannot be parsed.
+    pub fn parsed_journal(&self) -> Option<Journal> {
+        serde_json::from_str(self.journal.as_deref()?).ok()
+    }
+
+    /// An empty cache of the ConfigMap.
+    pub fn cache() -> Cache<Self> {
+        let Key { namespace, name, resource } = Self::key();
+        let query =
+            Query { fields: Some(format!("metadata.name={name}")), ..Query::within(resource, &namespace) };
+        Cache::new(query, |_, object| Some(Self::read(&object)))
     }
 
     /// Sets these keys of the ConfigMap's `data`, unless the ConfigMap has changed since it was read. Null removes a

@@ -2,6 +2,7 @@
 {{- $values := .Values.controller }}
 {{- $this := list . "controller" $values }}
 {{- $dns := .Values.dns }}
+{{- $tunnel := .Values.tunnel }}
 {{- $embedded := eq $dns.provider "embedded" }}
 # It has no rights in the host cluster. Clouds tie their own credentials to it.
 apiVersion: v1
@@ -39,6 +40,27 @@ spec:
     {{- with .Values.gateway.service.nodePort }}
     nodePort: {{ . }}
     {{- end }}
+{{- if $tunnel.url }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "federate.metadata" (list . "tunnel") | nindent 2 }}
+  annotations: {{ toJson $tunnel.service.annotations }}
+spec:
+  type: {{ $tunnel.service.type }}
+  # Agents must get through while the hub's API server is down, when the controllers are not ready.
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "federate.selector" $this | nindent 4 }}
+  ports:
+  - name: tunnel
+    port: 443
+    targetPort: tunnel
+    {{- with $tunnel.service.nodePort }}
+    nodePort: {{ . }}
+    {{- end }}
+{{- end }}
 {{- if $embedded }}
 {{- $isMixed := and (eq $dns.service.type "LoadBalancer") (gt (len $dns.service.protocols) 1) }}
 {{- $hasBoth := get $dns.service.annotations "service.beta.kubernetes.io/aws-load-balancer-enable-tcp-udp-listener" | eq "true" }}
@@ -91,6 +113,16 @@ spec:
         - --gateway-client-ca-file=/etc/federate/gateway/ca.crt
         - --gateway-proxy-cert-file=/etc/federate/proxy/tls.crt
         - --gateway-proxy-key-file=/etc/federate/proxy/tls.key
+        - {{ printf "--gateway-url=%s" (include "federate.url" .) | toJson }}
+        {{- if $tunnel.url }}
+        - --tunnel-listen=:8443
+        - --tunnel-peer-ip=$(POD_IP)
+        - --tunnel-key-file=/etc/federate/tunnel/tunnel.key
+        - {{ printf "--tunnel-url=%s" $tunnel.url | toJson }}
+        {{- with $tunnel.agentImage | default $values.image }}
+        - {{ printf "--agent-image=%s" . | toJson }}
+        {{- end }}
+        {{- end }}
         - --default-placement={{ $values.defaultPlacement }}
         {{- with $values.federationName }}
         - --federation-name={{ . }}
@@ -124,12 +156,19 @@ spec:
         {{- range $values.extraArgs }}
         - {{ toJson . }}
         {{- end }}
-        {{- with $values.env }}
+        {{- $env := $values.env }}
+        {{- if $tunnel.url }}
+        {{- $env = append $env (dict "name" "POD_IP" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.podIP"))) }}
+        {{- end }}
+        {{- with $env }}
         env: {{ toJson . }}
         {{- end }}
         ports:
         - {name: metrics, containerPort: 9470}
         - {name: gateway, containerPort: 6443}
+        {{- if $tunnel.url }}
+        - {name: tunnel, containerPort: 8443}
+        {{- end }}
         {{- if $embedded }}
         - {name: dns-udp, containerPort: 1053, protocol: UDP}
         - {name: dns-tcp, containerPort: 1053, protocol: TCP}
@@ -142,6 +181,9 @@ spec:
         - {name: hub-tls, mountPath: /etc/federate/tls, readOnly: true}
         - {name: gateway-tls, mountPath: /etc/federate/gateway, readOnly: true}
         - {name: proxy-tls, mountPath: /etc/federate/proxy, readOnly: true}
+        {{- if $tunnel.url }}
+        - {name: tunnel, mountPath: /etc/federate/tunnel, readOnly: true}
+        {{- end }}
         {{- if $dns.tsigSecret }}
         - {name: tsig, mountPath: /etc/federate/tsig, readOnly: true}
         {{- end }}
@@ -157,6 +199,10 @@ spec:
         {{- include "federate.tlsVolume" (list . "apiserver") | nindent 8 }}
       - name: proxy-tls
         {{- include "federate.tlsVolume" (list . "proxy") | nindent 8 }}
+      {{- if $tunnel.url }}
+      - name: tunnel
+        secret: {secretName: {{ $tunnel.keySecret | default (printf "%s-tunnel-key" (include "federate.name" .)) | quote }}}
+      {{- end }}
       {{- with $dns.tsigSecret }}
       - name: tsig
         secret: {secretName: {{ quote . }}}

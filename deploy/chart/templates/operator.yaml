@@ -5,6 +5,10 @@
 {{- $requests := list }}
 {{- $read := list }}
 {{- $written := list (printf "%s-admin" $name) (printf "%s-keys" $name) (printf "%s-authority" $name) (printf "%s-proxy-authority" $name) }}
+{{- $needsTunnelKey := and (ne .Values.tunnel.url "") (eq .Values.tunnel.keySecret "") }}
+{{- if $needsTunnelKey }}
+{{- $written = append $written (printf "%s-tunnel-key" $name) }}
+{{- end }}
 {{- range $certificates }}
 {{- $requests = append $requests (omit . "issuerRef") }}
 {{- if .signer }}
@@ -20,7 +24,7 @@
 {{- $release := dict "name" $name "namespace" .Release.Namespace
   "url" (include "federate.url" .) "directUrl" .Values.apiServer.url
   "days" (int .Values.certificates.days) "generation" (int64 .Values.certificates.generation)
-  "certificates" $requests "adminSecret" $certificates.admin.secret
+  "certificates" $requests "adminSecret" $certificates.admin.secret "needsTunnelKey" $needsTunnelKey
   "etcdHosts" $etcdHosts "etcdSecret" (dig "etcd-client" "secret" "" $certificates) }}
 # The operator records here whether etcd has formed. It has no data here, so that no upgrade or sync replaces that.
 apiVersion: v1

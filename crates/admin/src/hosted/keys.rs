@@ -1,4 +1,4 @@
-//! The Secrets that outlive a release, as etcd's volumes do: the keys, the hub's authority and the proxy authority.
+//! The Secrets that outlive a release, as etcd's volumes do: the keys, the authorities and the tunnel's key.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use federate_client::{Client, Verb};
@@ -72,6 +72,12 @@ pub async fn authority(
             "{prefix}.crt and {prefix}.key in the Secret {name} cannot sign certificates: {why}"
         ))
     })
+}
+
+/// Makes the key that agents know the hub by, if it is missing.
+pub async fn ensure_tunnel_key(host: &Client, release: &Release) -> Result<(), Error> {
+    let generate = || Ok(data([("tunnel.key", &KeyPair::generate()?.serialize_pem())]));
+    ensure(host, release, &release.own("tunnel-key"), generate).await.map(drop)
 }
 
 /// Reads a Secret, or creates it. Its data is never changed.

@@ -93,6 +93,9 @@ impl Operator {
         let state = State::read(host, release).await?;
         let keys = state.ensure_keys().await?;
         let (mut result, mut authorities) = (Ok(()), String::new());
+        if release.needs_tunnel_key {
+            result = keys::ensure_tunnel_key(host, release).await;
+        }
         for signer in [Some(Signer::Etcd), Some(Signer::Hub), Some(Signer::Proxy), None] {
             let requests =
                 Vec::from_iter(release.certificates.iter().filter(|request| request.signer == signer));

@@ -27,6 +27,8 @@ pub struct Release {
     pub(super) etcd_hosts: Vec<String>,
     /// The Secret of a client certificate for those members.
     pub(super) etcd_secret: String,
+    /// The controllers serve a tunnel, and the user has brought no key for it.
+    pub(super) needs_tunnel_key: bool,
 }
 
 /// A certificate that the release needs, in a Secret with `ca.crt`, `tls.crt` and `tls.key`.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use federate_api::{
     Key, Resource,
-    keys::{MEMBERS_FINALIZER, MOVED_BY, ORPHAN_FINALIZER, SYSTEM_NAMESPACE},
+    keys::{MEMBERS_FINALIZER, MOVED_BY, ORPHAN_FINALIZER, PUBLISHED_BY, SYSTEM_NAMESPACE},
     resources::{CRD, definition_of},
 };
 use federate_client::{Client, Error, Query, check_whole, discovery, discovery::Served, version_of};
@@ -92,7 +92,10 @@ impl Item {
     /// Whether the API server created this object for itself, or the controller installs it.
     fn belongs_to_hub(&self) -> bool {
         let Key { namespace, name, resource } = &self.key;
+        let is_published = self.object["metadata"]["labels"][PUBLISHED_BY].is_string();
         let is_installed = match resource.group {
+            // A ClusterProfile names the gateway of its own hub.
+            "apiextensions.k8s.io" | "multicluster.x-k8s.io" if is_published => true,
             "apiextensions.k8s.io" | "admissionregistration.k8s.io" => name.ends_with(".federate.dev"),
             // A role that an administrator has changed goes with the federation.
             "rbac.authorization.k8s.io" => {

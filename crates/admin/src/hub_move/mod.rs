@@ -11,6 +11,7 @@
 //! write.
 
 mod access;
+mod agents;
 mod backup;
 mod blockers;
 mod check;
@@ -180,6 +181,7 @@ async fn begin(
             member.name
         )));
     }
+    let tunnel = agents::successor(source, target.client, &members, progress).await?;
     describe(&first, options.dry_run, progress)?;
     if options.dry_run {
         blockers::of(&first).iter().for_each(|blocker| progress.say(blocker));
@@ -196,10 +198,16 @@ async fn begin(
         peer: target.uid.clone(),
         was_paused: is_paused,
         former_name: None,
+        tunnel: None,
     });
+    let journal = Journal { tunnel, ..journal };
     progress.say("Pausing the source");
     let paused_inventory = async {
         pause_for_move(source, waiting.as_ref(), &journal).await?;
+        if let Some(tunnel) = &journal.tunnel {
+            progress.say(format!("Waiting for the agents to reach {}", tunnel.url));
+            agents::await_reached(&members, tunnel).await?;
+        }
         let last =
             blockers::wait_and_freeze(source, &first, Instant::now() + options.timeout, progress).await?;
         target.check(&last, Some(&first), false).await.map(|()| last)

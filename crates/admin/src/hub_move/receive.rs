@@ -73,7 +73,14 @@ impl TargetHub<'_> {
             }
             _ => {
                 let (peer, was_paused) = (inventory.hub_uid.clone(), pause_state.paused && old.is_none());
-                Journal { id: id.to_owned(), phase: Phase::Receiving, peer, was_paused, former_name }
+                Journal {
+                    id: id.to_owned(),
+                    phase: Phase::Receiving,
+                    peer,
+                    was_paused,
+                    former_name,
+                    tunnel: None,
+                }
             }
         };
         pause_for_move(self.client, old.as_ref(), &journal).await.map_err(as_target_error)?;

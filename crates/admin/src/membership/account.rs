@@ -14,43 +14,33 @@ use federate_client::{
     discovery::{self, Served},
 };
 use federate_core::{
-    kinds::{ACCOUNT_TOKEN, Binding, ClusterRole, Kind, Secret, ServiceAccount},
+    kinds::{ACCOUNT_TOKEN, Binding, Kind, Secret},
     model::{items, text, time},
 };
-use federate_state::claim::{account_name, claim_key};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Error;
+use super::{
+    Error,
+    rights::{ADMIN_ROLE, AccountKeys, CANNOT_CHANGE_SCOPE},
+};
 use crate::wait::poll;
 
-/// Bound in a namespace, this role gives every right there and none elsewhere.
-const ADMIN_ROLE: &str = "cluster-admin";
 const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 
 pub struct Account<'a> {
     member: &'a Client,
     federation: &'a str,
-    namespace: Key,
-    binding: Key,
-    account: Key,
+    pub keys: AccountKeys,
     /// The Secret of the first token. The names of later Secrets add a suffix.
     token: Key,
-    claim: Key,
 }
 
 impl<'a> Account<'a> {
     pub fn new(member: &'a Client, federation: &'a str) -> Self {
-        let name = account_name(federation);
-        Self {
-            member,
-            federation,
-            namespace: Resource::NAMESPACE.key("", SYSTEM_NAMESPACE),
-            binding: Binding::ClusterWide.resource().key("", &name),
-            account: ServiceAccount.resource().key(SYSTEM_NAMESPACE, &name),
-            token: Secret.resource().key(SYSTEM_NAMESPACE, &name),
-            claim: claim_key(federation),
-        }
+        let keys = AccountKeys::of(federation);
+        Self { member, federation, token: Secret.resource().key(SYSTEM_NAMESPACE, &keys.account.name), keys }
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Value>, Error> {
@@ -71,22 +61,28 @@ impl<'a> Account<'a> {
 
     /// The UID of the hub that has claimed this member under our federation's name.
     pub async fn claiming_hub(&self) -> Result<Option<String>, Error> {
-        if self.get_own(&self.binding).await?.is_none() {
+        if self.get_own(&self.keys.binding).await?.is_none() {
             return Ok(None);
         }
-        Ok(self.get_own(&self.claim).await?.map(|claim| text(&claim["data"]["hub"]).to_owned()))
+        Ok(self
+            .get_own(&self.keys.claim)
+            .await?
+            .and_then(|claim| Some(claim["data"]["hub"].as_str()?.to_owned())))
     }
 
     pub async fn is_confined(&self) -> Result<bool, Error> {
-        Ok(self.get_own(&self.binding).await?.is_some_and(|binding| binding["roleRef"]["name"] != ADMIN_ROLE))
+        Ok(self
+            .get_own(&self.keys.binding)
+            .await?
+            .is_some_and(|binding| binding["roleRef"]["name"] != ADMIN_ROLE))
     }
 
     /// Invalidates the present tokens. A token names its ServiceAccount's UID, so both the Secrets and the
     /// ServiceAccount are deleted.
     pub async fn revoke(&self) -> Result<(), Error> {
         self.delete_tokens(&self.tokens().await?).await?;
-        if let Some(account) = self.get_own(&self.account).await? {
-            self.member.discard(&self.account, &account).await.map_err(Error::Member)?;
+        if let Some(account) = self.get_own(&self.keys.account).await? {
+            self.member.discard(&self.keys.account, &account).await.map_err(Error::Member)?;
         }
         Ok(())
     }
@@ -96,8 +92,8 @@ impl<'a> Account<'a> {
         let labels = Some(format!("{JOINED_TO}={}", self.federation));
         let query = Query { labels, ..Query::within(self.token.resource, SYSTEM_NAMESPACE) };
         let secrets = self.member.list(&query).await.map_err(Error::Member)?.into_iter();
-        let own =
-            secrets.filter(|secret| secret["metadata"]["annotations"][ACCOUNT_NAME] == *self.account.name);
+        let own = secrets
+            .filter(|secret| secret["metadata"]["annotations"][ACCOUNT_NAME] == *self.keys.account.name);
         Ok(own.filter_map(|secret| Some((self.token.resource.key_of(&secret)?, secret))).collect())
     }
 
@@ -118,23 +114,26 @@ impl<'a> Account<'a> {
     ) -> Result<String, Error> {
         self.await_earlier_removal().await?;
         let labels = json!({JOINED_TO: self.federation});
-        if self.get(&self.namespace).await?.is_none() {
-            self.put(&self.namespace, json!({"metadata": {"labels": labels}}), created).await?;
+        if self.get(&self.keys.namespace).await?.is_none() {
+            self.put(&self.keys.namespace, json!({"metadata": {"labels": labels}}), created).await?;
         }
-        let role = if namespaces.is_some() { &*self.binding.name } else { ADMIN_ROLE };
-        if self.get_own(&self.binding).await?.is_some_and(|old| old["roleRef"]["name"] != role) {
-            return Err(Error::Refused(
-                "a member cannot change between all namespaces and some; unjoin it first, which leaves its workloads running".into(),
-            ));
+        let role = if namespaces.is_some() { &*self.keys.binding.name } else { ADMIN_ROLE };
+        if self.get_own(&self.keys.binding).await?.is_some_and(|old| old["roleRef"]["name"] != role) {
+            return Err(Error::Refused(CANNOT_CHANGE_SCOPE.into()));
         }
-        let binding =
-            self.put(&self.binding, self.granting(role, &json!({"labels": labels})), created).await?;
+        let binding = self
+            .put(
+                &self.keys.binding,
+                self.keys.granting("ClusterRole", role, &json!({"labels": labels})),
+                created,
+            )
+            .await?;
         let metadata = json!({"labels": labels, "ownerReferences": self.owned_by(&binding)});
         if let Some(namespaces) = namespaces {
             self.confine(namespaces, &metadata, created).await?;
         }
-        let account = self.put(&self.account, json!({"metadata": metadata}), created).await?;
-        self.put(&self.claim, json!({"metadata": metadata, "data": {"hub": hub_uid}}), created).await?;
+        let account = self.put(&self.keys.account, json!({"metadata": metadata}), created).await?;
+        self.put(&self.keys.claim, json!({"metadata": metadata, "data": {"hub": hub_uid}}), created).await?;
         let newest = self
             .tokens()
             .await?
@@ -143,31 +142,17 @@ impl<'a> Account<'a> {
         self.issue(newest.as_ref().map_or(&self.token, |(key, _)| key), &account, created).await
     }
 
-    fn granting(&self, role: &str, metadata: &Value) -> Value {
-        json!({
-            "metadata": metadata,
-            "roleRef": {"apiGroup": self.binding.resource.group, "kind": "ClusterRole", "name": role},
-            "subjects": [{"kind": "ServiceAccount", "namespace": SYSTEM_NAMESPACE, "name": self.account.name}],
-        })
-    }
-
-    /// Grants these namespaces and no others. Beyond them, the account may read which cluster this is, update the hub
-    /// claim, and remove itself.
+    /// Grants these namespaces and no others.
     async fn confine(
         &self,
         namespaces: &[String],
         metadata: &Value,
         created: &mut Vec<(Key, Value)>,
     ) -> Result<(), Error> {
-        let Key { name, resource, .. } = &self.binding;
-        let rules = json!([
-            {"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["get"]},
-            {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [name], "verbs": ["get", "patch"]},
-            {"apiGroups": [resource.group], "resources": [resource.plural], "resourceNames": [name], "verbs": ["get", "delete"]},
-        ]);
+        let name = &self.keys.binding.name;
         self.put(
-            &ClusterRole.resource().key("", name),
-            json!({"metadata": metadata, "rules": rules}),
+            &self.keys.role,
+            json!({"metadata": metadata, "rules": self.keys.confined_rules()}),
             created,
         )
         .await?;
@@ -178,7 +163,12 @@ impl<'a> Account<'a> {
             if self.get(&key).await?.is_none() {
                 self.member.call(&key, Verb::Create(&key.object(json!({})))).await.map_err(Error::Member)?;
             }
-            self.put(&bindings.key(namespace, name), self.granting(ADMIN_ROLE, metadata), created).await?;
+            self.put(
+                &self.keys.binding_in(namespace),
+                self.keys.granting("ClusterRole", ADMIN_ROLE, metadata),
+                created,
+            )
+            .await?;
         }
         let ours = Query { labels: Some(format!("{JOINED_TO}={}", self.federation)), ..Query::all(bindings) };
         for old in self.member.list(&ours).await.map_err(Error::Member)? {
@@ -211,7 +201,7 @@ impl<'a> Account<'a> {
         let metadata = json!({
             "labels": {JOINED_TO: self.federation},
             "ownerReferences": owner.get("ownerReferences"),
-            "annotations": {ACCOUNT_NAME: self.account.name, ACCOUNT_UID: uid},
+            "annotations": {ACCOUNT_NAME: self.keys.account.name, ACCOUNT_UID: uid},
         });
         self.put(key, json!({"metadata": metadata, "type": ACCOUNT_TOKEN}), created).await?;
         let filled = poll(7, || async { Ok(decoded(&self.get(key).await?.unwrap_or_default(), "token")) });
@@ -225,7 +215,7 @@ impl<'a> Account<'a> {
 
     /// Makes a new token, and leaves the old one working until [`Account::delete_tokens`].
     pub async fn renew(&self) -> Result<String, Error> {
-        let account = self.get_own(&self.account).await?.ok_or_else(|| {
+        let account = self.get_own(&self.keys.account).await?.ok_or_else(|| {
             Error::Refused("the member has no account that `federate join` made; join it again".into())
         })?;
         // A token may be derived from its Secret's name alone, so a name that is used again could revive one.
@@ -234,8 +224,46 @@ impl<'a> Account<'a> {
     }
 
     fn owned_by(&self, binding: &Value) -> Value {
-        let (uid, binding) = (&binding["metadata"]["uid"], self.binding.resource);
-        json!([{"apiVersion": binding.api_version(), "kind": binding.kind, "name": self.binding.name, "uid": uid}])
+        let (uid, binding) = (&binding["metadata"]["uid"], self.keys.binding.resource);
+        json!([{"apiVersion": binding.api_version(), "kind": binding.kind, "name": self.keys.binding.name, "uid": uid}])
+    }
+
+    /// Has the binding own the account that an agent's manifest has made, and `more`.
+    pub async fn own(
+        &self,
+        more: impl Iterator<Item = Key>,
+        namespaces: Option<&[String]>,
+    ) -> Result<(), Error> {
+        let keys = &self.keys;
+        let missing = |key: &Key| Error::Refused(format!("the member lacks {key}; apply the whole manifest"));
+        let binding = self.get_own(&keys.binding).await?.ok_or_else(|| missing(&keys.binding))?;
+        let mut owned = Vec::from_iter([keys.account.clone(), keys.claim.clone()].into_iter().chain(more));
+        owned.extend(namespaces.map(|_| keys.role.clone()));
+        owned.extend(namespaces.into_iter().flatten().map(|namespace| keys.binding_in(namespace)));
+        let patch = json!({"metadata": {"ownerReferences": self.owned_by(&binding)}});
+        for key in owned {
+            // Someone may run the agent in their own way, with no Deployment.
+            if self.get_own(&key).await?.is_some() {
+                self.member.call(&key, Verb::Merge(&patch)).await.map_err(Error::Member)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Names a hub in the hub claim that an agent's manifest has made. Without `since`, the claim keeps its own.
+    pub async fn claim_for(&self, hub_uid: &str, since: Option<Timestamp>) -> Result<(), Error> {
+        let mut patch = json!({"data": {"hub": hub_uid}});
+        since.iter().for_each(|since| patch["data"]["since"] = json!(since));
+        self.member.call(&self.keys.claim, Verb::Merge(&patch)).await.map(drop).map_err(Error::Member)
+    }
+
+    /// Deletes an object if it is there, and is labelled as this federation's.
+    pub async fn delete_own(&self, key: &Key) -> Result<(), Error> {
+        match self.get(key).await?.filter(|object| object["metadata"]["labels"][JOINED_TO] == self.federation)
+        {
+            Some(object) => self.member.discard(key, &object).await.map_err(Error::Member),
+            None => Ok(()),
+        }
     }
 
     async fn put(&self, key: &Key, content: Value, created: &mut Vec<(Key, Value)>) -> Result<Value, Error> {
@@ -250,11 +278,12 @@ impl<'a> Account<'a> {
     /// The garbage collector may still be at work after an `unjoin`, and would delete objects that are created now.
     async fn await_earlier_removal(&self) -> Result<(), Error> {
         let cleared = poll(60, || async {
-            let is_bound = self.get_own(&self.binding).await?.is_some();
-            for key in [&self.namespace, &self.account, &self.token, &self.claim] {
+            let is_bound = self.get_own(&self.keys.binding).await?.is_some();
+            for key in [&self.keys.namespace, &self.keys.account, &self.token, &self.keys.claim] {
                 let object = self.get(key).await?.unwrap_or_default();
                 let metadata = &object["metadata"];
-                let is_garbage = !is_bound && metadata["ownerReferences"][0]["name"] == *self.binding.name;
+                let is_garbage =
+                    !is_bound && metadata["ownerReferences"][0]["name"] == *self.keys.binding.name;
                 if is_garbage || metadata["deletionTimestamp"].is_string() {
                     return Ok(None);
                 }
@@ -271,16 +300,16 @@ impl<'a> Account<'a> {
     /// Removes the account. The namespace goes too if `join` created it and it holds nothing else, which a confined
     /// account cannot see.
     pub async fn remove(&self, is_confined: bool) -> Result<(), Error> {
-        let Some(binding) = self.get_own(&self.binding).await? else { return Ok(()) };
+        let Some(binding) = self.get_own(&self.keys.binding).await? else { return Ok(()) };
         let namespace =
-            if is_confined { Value::Null } else { self.get(&self.namespace).await?.unwrap_or_default() };
+            if is_confined { Value::Null } else { self.get(&self.keys.namespace).await?.unwrap_or_default() };
         if namespace["metadata"]["labels"][JOINED_TO].is_string()
             && self.is_namespace_unused().await.unwrap_or(false)
         {
             let patch = json!({"metadata": {"ownerReferences": self.owned_by(&binding)}});
-            self.member.call(&self.namespace, Verb::Merge(&patch)).await.map_err(Error::Member)?;
+            self.member.call(&self.keys.namespace, Verb::Merge(&patch)).await.map_err(Error::Member)?;
         }
-        self.member.discard(&self.binding, &binding).await.map_err(Error::Member)
+        self.member.discard(&self.keys.binding, &binding).await.map_err(Error::Member)
     }
 
     /// Whether the namespace holds, of any kind, only this account and what every namespace has.
@@ -296,10 +325,12 @@ impl<'a> Account<'a> {
                         || [("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt")]
                             .contains(&(resource.plural, text(&metadata["name"])))
                 };
-                // A page holds more than the objects that are expected of any one kind.
-                let query = &Query::within(resource, SYSTEM_NAMESPACE);
-                let page = self.member.send(Request::List { query, limit: 5, resume: None }).await?;
-                if !items(&page["items"]).iter().all(is_expected) {
+                let query = &Query::within(resource, SYSTEM_NAMESPACE).metadata();
+                let page = self.member.send(Request::List { query, limit: 50, resume: None }).await?;
+                // Far fewer than a page are expected of any one kind.
+                if !items(&page["items"]).iter().all(is_expected)
+                    || !text(&page["metadata"]["continue"]).is_empty()
+                {
                     return Ok(false);
                 }
             }

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{Error, clusters, credentials::credential_key};
+use super::{Error, clusters, credentials::stored_credential};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const CONCURRENCY: usize = 32;
@@ -44,15 +44,19 @@ pub async fn connect(
     cluster: &Cluster,
     secret: &Value,
 ) -> Result<Client, String> {
-    let kubeconfig = kubeconfig_in(secret).ok_or("its credential is missing")?;
-    let client =
-        credential::connect(&kubeconfig, &cluster.spec.server).await.map_err(|error| error.to_string())?;
+    let (name, has_agent) = (cluster.name_any(), cluster.spec.agent.is_some());
     let client = match hub {
-        Some(hub) => client.retrying().or_through(hub, &cluster.name_any()),
-        None => client.retrying(),
+        Some(hub) if has_agent => hub.of_member(&name),
+        _ => {
+            let kubeconfig = kubeconfig_in(secret).ok_or("its credential is missing")?;
+            let direct = credential::connect(&kubeconfig, &cluster.spec.server)
+                .await
+                .map_err(|error| error.to_string())?;
+            hub.into_iter().fold(direct, |direct, hub| direct.or_through(hub, &name))
+        }
     };
-    let link =
-        Link { client, cluster_uid: cluster.spec.cluster_uid.clone(), claim: Some(claim(identity, cluster)) };
+    let (cluster_uid, claim) = (cluster.spec.cluster_uid.clone(), Some(claim(identity, cluster)));
+    let link = Link { client: client.retrying(), cluster_uid, claim, has_agent };
     let verified = link.verify(&link.client.with_deadline(CONNECT_TIMEOUT)).await;
     // The remedy after the semicolon is dropped, since the caller adds its own.
     verified.map_err(|fault| match fault.reason {
@@ -65,7 +69,7 @@ pub async fn connect(
 /// Tries to connect to every member. The results are sorted by name.
 pub async fn connect_all(hub: &Client, identity: &Identity) -> Result<Vec<MemberConnection>, Error> {
     let try_one = async |cluster: Cluster| {
-        let secret = hub.get(&credential_key(&cluster.spec)).await.map_err(Error::Hub)?.unwrap_or_default();
+        let secret = stored_credential(hub, &cluster.spec).await?;
         Ok(MemberConnection {
             name: cluster.name_any(),
             client: connect(Some(hub), identity, &cluster, &secret).await,

@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use federate_api::{
-    ClusterSpec, Key,
+    ClusterSpec, Key, SecretRef,
     keys::{HUB_ONLY, JOINED_TO, KUBECONFIG, SYSTEM_NAMESPACE},
 };
 use federate_client::{Client, Verb, credential};
@@ -17,8 +17,19 @@ use serde_json::{Value, json};
 use super::{CLUSTER_UID, Error};
 use crate::wait::poll;
 
-pub fn credential_key(spec: &ClusterSpec) -> Key {
-    Secret.resource().key(SYSTEM_NAMESPACE, &spec.secret_ref.name)
+/// The Secret in which `join` stores a member's credential.
+pub fn secret_ref(name: &str) -> SecretRef {
+    SecretRef { name: format!("cluster-{name}") }
+}
+
+pub fn credential_key(secret: &SecretRef) -> Key {
+    Secret.resource().key(SYSTEM_NAMESPACE, &secret.name)
+}
+
+/// The Secret with a member's credential. Null if it is missing, or the member dials in.
+pub async fn stored_credential(hub: &Client, spec: &ClusterSpec) -> Result<Value, Error> {
+    let Some(secret) = &spec.secret_ref else { return Ok(Value::Null) };
+    Ok(hub.get(&credential_key(secret)).await.map_err(Error::Hub)?.unwrap_or_default())
 }
 
 pub fn kubeconfig(endpoint: &Endpoint, token: &str) -> String {
@@ -73,7 +84,7 @@ pub async fn store_credential(
     seen: &Value,
     created: &mut Vec<(Key, Value)>,
 ) -> Result<(), Error> {
-    let key = credential_key(spec);
+    let key = credential_key(spec.secret_ref.as_ref().ok_or(Error::Hub(federate_client::Error::Malformed))?);
     let secret = key.object(json!({
         "metadata": {
             "labels": {HUB_ONLY: "true", JOINED_TO: federation},

@@ -1,6 +1,7 @@
 //! Adds clusters to a federation and takes them out. Both work whether or not the controller is running.
 
 mod account;
+mod agent;
 mod connect;
 mod credentials;
 mod former_members;
@@ -8,17 +9,21 @@ mod join;
 mod naming;
 mod pinned;
 mod purge;
+mod registration;
 mod rename;
+mod rights;
 mod rotate;
 mod stale_credential;
 mod unjoin;
 
+pub use agent::{Invite, Invited, Revoked, enrol, invite, revoke};
 pub(crate) use connect::{MemberConnection, connect, connect_all};
 use federate_api::{Cluster, resources::CLUSTER};
 use federate_client::{Client, Query};
 use federate_state::{install, install::Identity, pause::PauseState};
 pub use join::{Direct, Join, join};
 pub use purge::Purge;
+pub use registration::Terms;
 pub use rotate::rotate;
 pub use unjoin::{Unjoin, Unjoined, preview_purge, unjoin};
 

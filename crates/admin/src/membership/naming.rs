@@ -168,7 +168,8 @@ async fn check_unmentioned(hub: &Client, name: &str, renamed: &str) -> Result<()
     let annotated = SPECIAL
         .iter()
         .filter_map(|kind| Some((kind.resource(), Some(kind.properties().preferences_annotation?))));
-    for (resource, annotation) in [(PLACEMENT, None), (CLUSTER_PLACEMENT, None)].into_iter().chain(annotated)
+    for (resource, annotation) in
+        Vec::from_iter([(PLACEMENT, None), (CLUSTER_PLACEMENT, None)].into_iter().chain(annotated))
     {
         let visit = |object: Value| {
             let Some(key) = resource.key_of(&object) else { return };

@@ -46,9 +46,9 @@ impl PinnedObject {
 impl PinnedWork {
     pub async fn read(hub: &Client, is_known: impl Fn(&str) -> bool) -> Result<Self, Error> {
         let mut pinned = Vec::new();
-        for kind in
-            SPECIAL.iter().filter(|kind| kind.is_workload() || PINNED_KINDS.contains(&kind.resource().kind))
-        {
+        let kinds =
+            SPECIAL.iter().filter(|kind| kind.is_workload() || PINNED_KINDS.contains(&kind.resource().kind));
+        for kind in Vec::from_iter(kinds) {
             let visit = |object: Value| {
                 let record = text(&object["metadata"]["annotations"][PLACEMENT]).parse().ok();
                 let found = kind.resource().key_of(&object).zip(record);
@@ -72,7 +72,11 @@ impl PinnedWork {
     ) -> Result<Option<String>, Error> {
         let mut candidates = Vec::new();
         for object in &self.0 {
-            let copy = member.get(&object.key).await.map_err(Error::Member)?;
+            let copy = match member.get(&object.key).await {
+                // A confined agent has no copies outside its namespaces.
+                Err(error) if error.code() == Some(403) => None,
+                other => other.map_err(Error::Member)?,
+            };
             candidates
                 .extend(copy.filter(|copy| is_ours(copy, federation)).map(|copy| object.names_for(&copy)));
         }

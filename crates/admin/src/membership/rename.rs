@@ -25,7 +25,7 @@ pub async fn rename(hub: &Client, old: &Names, new: &str) -> Result<(), Error> {
     }
     let (kinds, _) = discovery::all_kinds(hub).await.map_err(Error::Hub)?;
     let queries = kinds.iter().map(|kind| Query::all(kind.resource()).metadata());
-    for query in queries.chain([Query::within(TOMBSTONE, SYSTEM_NAMESPACE)]) {
+    for query in Vec::from_iter(queries.chain([Query::within(TOMBSTONE, SYSTEM_NAMESPACE)])) {
         let mut due = Vec::new();
         let visit = |object: Value| {
             let key = query.resource.key_of(&object);

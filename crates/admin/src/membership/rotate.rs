@@ -8,14 +8,14 @@ use kube::{ResourceExt, config::Cluster as Endpoint};
 use super::{
     Error,
     account::Account,
-    clusters, connect,
+    agent, clusters, connect,
     credentials::{
-        credential_key, endpoint_in, kubeconfig, published_authorities, store_credential, try_token,
+        endpoint_in, kubeconfig, published_authorities, store_credential, stored_credential, try_token,
     },
     identity_if_no_move, not_a_member,
 };
 
-/// Replaces a member's token, and the authorities that its certificate is checked against. The old token works until the
+/// Replaces the key of a member's agent, or else a member's token and the authorities that its certificate is checked against. The old token works until the
 /// new token has been verified and stored, so the command can fail at any point and be run again. `administrator` is a
 /// client and its endpoint. Without it, the stored credential does the work.
 pub async fn rotate(
@@ -28,7 +28,16 @@ pub async fn rotate(
     let federation = &*identity.federation;
     let cluster = clusters(hub).await?.into_iter().find(|cluster| cluster.name_any() == name);
     let cluster = cluster.ok_or_else(|| not_a_member(name))?;
-    let secret = hub.get(&credential_key(&cluster.spec)).await.map_err(Error::Hub)?.unwrap_or_default();
+    match (&cluster.spec.agent, administrator) {
+        (Some(_), Some(_)) => {
+            return Err(Error::Refused(format!(
+                "{name}'s agent makes its own key; drop --cluster-kubeconfig"
+            )));
+        }
+        (Some(keys), None) => return agent::rotate(hub, &identity, &cluster, keys).await,
+        (None, _) => {}
+    }
+    let secret = stored_credential(hub, &cluster.spec).await?;
     let rejoin = |why: &str| {
         Error::Refused(format!(
             "{name}'s stored credential cannot be used ({why}); run `federate join` again"

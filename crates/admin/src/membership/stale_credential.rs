@@ -45,12 +45,12 @@ impl StaleCredential {
         let unused = secrets.iter().filter_map(|secret| {
             let key = Secret.resource().key_of(secret)?;
             let name = key.name.strip_prefix("cluster-").filter(|name| is_wanted(name))?.to_owned();
-            let uses =
-                |cluster: &Cluster| cluster.spec.secret_ref.name == *key.name || cluster.name_any() == name;
+            let uses = |cluster: &Cluster| cluster.uses_secret(&key.name) || cluster.name_any() == name;
             (!clusters.iter().any(uses)).then_some((name, key))
         });
         let read = |(name, key)| Self::read(hub, name, key);
-        let found: Vec<_> = stream::iter(unused).map(read).buffered(CONCURRENCY).try_collect().await?;
+        let found: Vec<_> =
+            stream::iter(Vec::from_iter(unused)).map(read).buffered(CONCURRENCY).try_collect().await?;
         Ok(found.into_iter().flatten().collect())
     }
 
@@ -70,15 +70,10 @@ impl StaleCredential {
     pub async fn cluster(&self, hub: &Client, federation: &str) -> Result<Cluster, Error> {
         let spec = ClusterSpec {
             server: self.server.clone(),
-            secret_ref: SecretRef { name: self.key.name.to_string() },
+            secret_ref: Some(SecretRef { name: self.key.name.to_string() }),
             cluster_uid: self.uid.clone().unwrap_or_default(),
             namespaces: self.namespaces(hub, federation).await?,
-            former_names: Vec::new(),
-            cordoned: false,
-            paused: false,
-            drain: None,
-            taints: Vec::new(),
-            cloud_config_namespaces: Vec::new(),
+            ..ClusterSpec::default()
         };
         Ok(Cluster::new(&self.name, spec))
     }

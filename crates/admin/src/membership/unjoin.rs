@@ -19,8 +19,9 @@ use serde_json::{Value, json};
 use super::{
     Error,
     account::Account,
+    agent::{AgentObjects, discard_invitation},
     clusters, connect,
-    credentials::credential_key,
+    credentials::{credential_key, stored_credential},
     former_members::FormerMembers,
     identity_if_no_move,
     purge::{Copies, Purge},
@@ -81,6 +82,7 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
         let names = cluster.spec.former_names.iter().cloned().chain([name.to_owned()]).collect();
         FormerMembers::read(hub, &identity.federation).await?.add(&cluster.spec.cluster_uid, &names).await?;
     }
+    discard_invitation(hub, name).await?;
     if !leaving.is_cluster_deleted {
         hub.discard(&CLUSTER.key("", name), &json!(cluster)).await.map_err(Error::Hub)?;
     }
@@ -88,9 +90,11 @@ pub async fn unjoin(hub: &Client, unjoin: &Unjoin<'_>) -> Result<Unjoined, Error
         remove_from_tombstone(hub, tombstone, name).await.map_err(Error::Hub)?;
     }
     // A Cluster that was written by hand may share its Secret with another member.
-    let is_secret_shared = others.iter().any(|other| other.spec.secret_ref == cluster.spec.secret_ref);
-    if secret["metadata"]["labels"][JOINED_TO].is_string() && !is_secret_shared {
-        hub.discard(&credential_key(&cluster.spec), secret).await.map_err(Error::Hub)?;
+    if let Some(own) = &cluster.spec.secret_ref
+        && secret["metadata"]["labels"][JOINED_TO].is_string()
+        && !others.iter().any(|other| other.uses_secret(&own.name))
+    {
+        hub.discard(&credential_key(own), secret).await.map_err(Error::Hub)?;
     }
     Ok(report)
 }
@@ -125,7 +129,7 @@ impl<'a> LeavingMember<'a> {
                     .await?
             }
         };
-        let secret = hub.get(&credential_key(&cluster.spec)).await.map_err(Error::Hub)?.unwrap_or_default();
+        let secret = stored_credential(hub, &cluster.spec).await?;
         Ok(Self { hub, unjoin, identity, cluster, is_cluster_deleted, secret, others })
     }
 
@@ -199,6 +203,9 @@ impl<'a> LeavingMember<'a> {
         report.stays.push(format!(
             "ClusterRoleBinding {account}; deleting it removes the account in {SYSTEM_NAMESPACE}"
         ));
+        report.stays.extend(
+            self.cluster.spec.agent.as_ref().map(|_| AgentObjects::of(federation).deployment.to_string()),
+        );
         Ok(report)
     }
 
@@ -219,7 +226,12 @@ impl<'a> LeavingMember<'a> {
             is_confined
                 .then(|| format!("Namespace {SYSTEM_NAMESPACE}, which a confined account cannot remove")),
         );
-        Account::new(member, federation).remove(is_confined).await
+        let account = Account::new(member, federation);
+        // The binding does not own this one. Its pods serve on for long enough to carry the next requests.
+        if is_confined && self.cluster.spec.agent.is_some() {
+            account.delete_own(&AgentObjects::of(federation).deployment).await?;
+        }
+        account.remove(is_confined).await
     }
 
     /// Deletes what a cluster set created in the member, with or without a purge. The controller deletes the set's

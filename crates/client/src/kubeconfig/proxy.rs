@@ -41,7 +41,8 @@ fn address(host: &str) -> Option<IpAddr> {
     host.trim_matches(['[', ']']).parse().ok().map(|address: IpAddr| address.to_canonical())
 }
 
-fn parse(url: &str) -> Option<Uri> {
+/// The URL of a proxy, if it is of a kind that can be used.
+pub fn parse(url: &str) -> Option<Uri> {
     let url: Uri = url.parse().ok()?;
     let (scheme, authority) = (url.scheme_str()?, url.authority().filter(|found| !found.host().is_empty())?);
     match scheme {

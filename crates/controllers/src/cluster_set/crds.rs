@@ -14,7 +14,10 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use super::served::Served;
-use crate::derived::Failure;
+use crate::{
+    derived::Failure,
+    schemas::{conditions, definition, keyed, list, object},
+};
 
 const MCS: &str = "multicluster.x-k8s.io";
 
@@ -52,54 +55,6 @@ pub const POLICIES: [(&str, &Resource); 2] = [
         &Resource::new("crd.antrea.io", "v1beta1", "ClusterNetworkPolicy", "clusternetworkpolicies"),
     ),
 ];
-
-fn object(properties: Value, required: &[&str]) -> Value {
-    json!({"type": "object", "properties": properties, "required": required})
-}
-
-fn list(items: Value) -> Value {
-    json!({"type": "array", "items": items})
-}
-
-fn keyed(items: Value, key: &str) -> Value {
-    json!({"type": "array", "items": items, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]})
-}
-
-/// A CRD that serves one schema in all of `versions`, and stores the last version.
-fn definition(
-    resource: &Resource,
-    scope: &str,
-    versions: &[&str],
-    properties: Value,
-    columns: &[(&str, &str)],
-) -> Value {
-    let column = |(name, path): &(&str, &str)| json!({"name": name, "type": "string", "jsonPath": path});
-    let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
-    let columns: Vec<_> = columns.iter().map(column).chain([age]).collect();
-    let version = |name: &&str| {
-        json!({
-            "name": name, "served": true, "storage": Some(name) == versions.last(), "subresources": {"status": {}},
-            "additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": object(properties.clone(), &[])},
-        })
-    };
-    json!({
-        // A group under k8s.io needs this annotation, and the APIs' owners did not write these schemas.
-        "metadata": {"annotations": {"api-approved.kubernetes.io": "unapproved, installed by federate where missing"}},
-        "spec": {
-            "group": resource.group, "scope": scope, "names": {"kind": resource.kind, "plural": resource.plural},
-            "versions": Vec::from_iter(versions.iter().map(version)),
-        },
-    })
-}
-
-fn conditions() -> Value {
-    let text = json!({"type": "string"});
-    let fields = json!({
-        "type": text, "status": {"type": "string", "enum": ["True", "False", "Unknown"]}, "reason": text, "message": text,
-        "lastTransitionTime": {"type": "string", "format": "date-time"}, "observedGeneration": {"type": "integer", "format": "int64"},
-    });
-    keyed(object(fields, &["type", "status", "reason", "message", "lastTransitionTime"]), "type")
-}
 
 pub fn service_export() -> (&'static Resource, Value) {
     let map = json!({"type": "object", "additionalProperties": {"type": "string"}});

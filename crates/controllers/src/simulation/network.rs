@@ -2,8 +2,8 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use federate_api::Key;
 use federate_api::keys::SYSTEM_NAMESPACE;
+use federate_api::{Key, agent::STATUS_PATH};
 use federate_client::{Client, Error, Query, Request, Transport, Verb, WatchStream, credential};
 use federate_dns::{Change, Provider, RecordSet};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
@@ -277,6 +277,12 @@ impl Transport for Connection {
                 ) => (key.resource, self.read(key, verb).await?),
                 Request::Object(key, verb) => (key.resource, self.write(key, verb).await?),
                 Request::List { query, .. } => (query.resource, self.list(&by_url(query)).await?),
+                // A member that answers with errors still has its agent. One that does not answer has lost its tunnel.
+                Request::Path(STATUS_PATH)
+                    if matches!(self.fault(&mut self.world.lock()), NetworkFault::Status(_)) =>
+                {
+                    return Ok(json!({}));
+                }
                 Request::Path(path) => {
                     self.reach(false).await?;
                     return Ok(self.world.lock().server(self.server).read_path(path));
@@ -323,6 +329,10 @@ impl Connector for Connection {
     ) -> BoxFuture<'a, Result<Client, credential::Error>> {
         let member = MEMBERS.iter().position(|name| *name == server).unwrap();
         std::future::ready(Ok(self.client(ServerId::Member(member)))).boxed()
+    }
+
+    fn through_agent(&self, name: &str) -> Option<Client> {
+        Some(self.client(ServerId::Member(MEMBERS.iter().position(|known| *known == name)?)))
     }
 }
 

@@ -17,6 +17,9 @@ pub struct Args {
         "gateway_proxy_cert_file", "gateway_proxy_key_file",
     ])]
     gateway_listen: Option<SocketAddr>,
+    /// Where clients reach it, for ClusterProfiles [default: the address in --gateway-listen].
+    #[arg(long, value_name = "URL", value_parser = crate::membership::https_url, requires = "gateway_listen")]
+    gateway_url: Option<String>,
     /// The certificate to serve.
     #[arg(long, value_name = "FILE", requires = "gateway_listen")]
     gateway_tls_cert_file: Option<PathBuf>,
@@ -35,6 +38,12 @@ pub struct Args {
 }
 
 impl Args {
+    /// Where clients reach the gateway, if that is known.
+    pub fn url(&self) -> Option<String> {
+        let address = self.gateway_listen.filter(|address| !address.ip().is_unspecified());
+        self.gateway_url.clone().or(address.map(|address| format!("https://{address}")))
+    }
+
     /// Starts the gateway, if the flags ask for one.
     pub async fn start(&self, hub: &HubArgs) -> Result<Option<Gateway>> {
         let Some(address) = self.gateway_listen else { return Ok(None) };

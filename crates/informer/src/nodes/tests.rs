@@ -82,7 +82,12 @@ impl Setup {
     async fn start(nodes: usize, refused: &[List], namespaces: Option<Vec<String>>) -> Self {
         let state = State { nodes, cloud: "aws", refused: refused.to_vec(), ..State::default() };
         let (server, fleet) = (Arc::new(Server(Mutex::new(state))), Fleet::new(Timing::default(), |_, _| {}));
-        let link = Link { client: Client::new(server.clone()), cluster_uid: "member".into(), claim: None };
+        let link = Link {
+            client: Client::new(server.clone()),
+            cluster_uid: "member".into(),
+            claim: None,
+            has_agent: false,
+        };
         fleet.connect("eu", Ok(link), namespaces, Health::default());
         sleep(Duration::from_secs(1)).await;
         Self { server, member: fleet.member("eu").unwrap(), _fleet: fleet }

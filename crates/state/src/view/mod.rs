@@ -30,7 +30,7 @@ use federate_core::{
 use federate_informer::{Fleet, Member, Store};
 use parking_lot::Mutex;
 
-use crate::{Clock, gate::WriteGate, hub::HubCaches};
+use crate::{Clock, Connector, Environment, gate::WriteGate, hub::HubCaches};
 
 /// What planning needs to know of DNS, so that a copy is removed only after clients have stopped using it.
 pub trait DnsRoutes: Send + Sync {
@@ -70,6 +70,8 @@ pub struct View {
     pub settings: Settings,
     /// The wall clock.
     pub clock: Arc<dyn Clock>,
+    /// Makes members' clients.
+    pub connector: Arc<dyn Connector>,
     /// The hub's objects.
     pub hub: Arc<HubCaches>,
     /// The hub's API server. Writes through this client pass the gate.
@@ -89,8 +91,7 @@ pub struct View {
 impl View {
     pub(crate) fn new(
         settings: Settings,
-        clock: Arc<dyn Clock>,
-        client: Client,
+        Environment { hub: client, connector, clock }: Environment,
         arrival: String,
         hub: Arc<HubCaches>,
         fleet: Fleet<MemberObject>,
@@ -99,6 +100,7 @@ impl View {
         Self {
             settings,
             clock,
+            connector,
             hub,
             hub_client: gate.wrap(&client, None),
             ungated_client: client,

@@ -20,7 +20,13 @@ pub fn probe_history(
         .and_then(|since| now.duration_since(since).try_into().ok());
     let reason = health.fault.as_ref().map(|fault| fault.reason);
     ProbeHistory {
-        is_lost: !health.ready && matches!(reason, Some(Reason::Unreachable | Reason::Unhealthy)),
+        is_lost: !health.ready
+            && matches!(reason, Some(Reason::Unreachable | Reason::Unhealthy | Reason::TunnelLost)),
+        min_wait: if reason == Some(Reason::TunnelLost) {
+            settings.tunnel_failover_after
+        } else {
+            Duration::ZERO
+        },
         failing,
         began: failing.max(stored.map(|offline: Duration| offline + settings.offline_after)),
         last_outage: health.last_outage.map(|(start, end)| (start.elapsed(), end.elapsed())),

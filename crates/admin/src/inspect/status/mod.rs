@@ -144,8 +144,7 @@ impl StatusReader {
         let secrets = unless_forbidden(self.hub.list(&stored).await)?.unwrap_or_default();
         let former = |secret: &str| {
             let name = secret.strip_prefix("cluster-").filter(|name| check_name(name).is_ok())?;
-            let uses_secret =
-                |cluster: &Cluster| cluster.name_any() == name || cluster.spec.secret_ref.name == secret;
+            let uses_secret = |cluster: &Cluster| cluster.name_any() == name || cluster.uses_secret(secret);
             (!clusters.iter().any(uses_secret)).then(|| name.to_owned())
         };
         Ok(secrets.iter().filter_map(|secret| former(text(&secret["metadata"]["name"]))).collect())

@@ -114,13 +114,19 @@ fn diagnose(pod: &Value, namespace: &str, cluster: &Cluster) -> Option<Pod> {
     let name = clip(&pod["metadata"]["name"], 253);
     let mut words = vec!["kubectl".to_owned()];
     let annotation = |key: &str| cluster.annotations().get(key).filter(|value| !value.is_empty());
-    words.extend(
-        annotation(JOINED_FROM)
-            .filter(|path| Path::new(path).exists())
-            .map(|path| format!("--kubeconfig={path}")),
-    );
-    words.push(format!("--context={}", annotation(JOINED_AS).cloned().unwrap_or_else(|| cluster.name_any())));
-    words.extend(["logs".into(), format!("--namespace={namespace}"), format!("pod/{name}")]);
+    // The user may have no way to a member that dials in but the gateway.
+    let pod = if cluster.spec.agent.is_some() {
+        format!("pod/{name}.{}", cluster.name_any())
+    } else {
+        let path = annotation(JOINED_FROM).filter(|path| Path::new(path).exists());
+        words.extend(path.map(|path| format!("--kubeconfig={path}")));
+        words.push(format!(
+            "--context={}",
+            annotation(JOINED_AS).cloned().unwrap_or_else(|| cluster.name_any())
+        ));
+        format!("pod/{name}")
+    };
+    words.extend(["logs".into(), format!("--namespace={namespace}"), pod]);
     words.extend(failing_container.map(|container| format!("--container={}", clip(&container["name"], 63))));
     let has_crashed = failing_container
         .is_some_and(|c| c["state"]["waiting"].is_object() && c["lastState"]["terminated"].is_object());

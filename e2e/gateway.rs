@@ -1,7 +1,7 @@
 //! The gateway: members' pods through the hub's kubeconfig.
 
 mod access;
-mod kubelet;
+pub mod kubelet;
 mod outages;
 mod pods;
 mod streams;
@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::support::{Cluster, Scenario, await_eq, run_with, sandbox::GATEWAY};
 
 /// The scenario's namespace as users reach it.
-fn gateway(s: &Scenario<'_>) -> Cluster {
+pub fn gateway(s: &Scenario<'_>) -> Cluster {
     Cluster::new(s.sandbox, GATEWAY, &s.namespace)
 }
 
@@ -23,7 +23,7 @@ fn name(object: &Value) -> String {
 
 /// Waits until the gateway shows this many running pods, and returns their names.
 #[track_caller]
-fn await_pods(gateway: &Cluster, count: usize) -> Vec<String> {
+pub fn await_pods(gateway: &Cluster, count: usize) -> Vec<String> {
     let mut names = Vec::new();
     let look = || {
         let pods = gateway.list("pods");

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "clippy does not count a test's helpers as tests")]
 
 mod adoption;
+mod agents;
 mod applications;
 mod autoscaling;
 mod bad_input;

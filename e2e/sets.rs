@@ -23,7 +23,7 @@ fn cluster_set(name: &str, spec: Value) -> Value {
 }
 
 /// Makes the set `prod` of every member.
-fn form_set(s: &Scenario<'_>) {
+pub fn form_set(s: &Scenario<'_>) {
     s.hub
         .apply(&cluster_set("prod", json!({"clusterID": "hub", "clusters": {"names": s.sandbox.members()}})));
     s.hub.await_field(SET, "/status/readyClusters", s.members.len());
@@ -43,7 +43,7 @@ fn everywhere<'a>(sandbox: &'a TestSandbox, namespace: &str) -> Scenario<'a> {
     s
 }
 
-fn export(name: &str, spec: Value) -> Value {
+pub fn export(name: &str, spec: Value) -> Value {
     object("multicluster.x-k8s.io/v1beta1", "ServiceExport", name, json!({"spec": spec}))
 }
 
@@ -58,7 +58,7 @@ fn imported_slices(member: &Cluster, service: &str) -> Vec<Value> {
 }
 
 /// The source of each imported endpoint that is ready, sorted.
-fn sources(member: &Cluster, service: &str) -> Vec<String> {
+pub fn sources(member: &Cluster, service: &str) -> Vec<String> {
     let mut sources = Vec::new();
     for slice in imported_slices(member, service) {
         let source =

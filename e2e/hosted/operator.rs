@@ -143,13 +143,16 @@ fn a_release_gains_a_separate_proxy_authority_and_keeps_its_other_keys() {
 
     drop(operator);
     values["gateway"] = json!({"url": "https://gateway.example"});
+    values["tunnel"] = json!({"url": "https://tunnel.example"});
     let _operator = release.sync(&values);
     await_eq(|| release.servers(), ["https://gateway.example", "https://127.0.0.1:6443"]);
+    let tunnel_key = await_text(|| release.secret("hub-tunnel-key", "tunnel.key"), "PRIVATE KEY");
     assert_eq!(kept(), before);
 
     release.host.merge("secrets/hub-proxy-tls", &json!({"stringData": {"tls.crt": "damaged"}}));
     await_text(|| release.secret("hub-proxy-tls", "tls.crt"), "BEGIN CERTIFICATE");
     assert!(release.trusts("hub-proxy-authority", "hub-proxy-tls"));
+    assert_eq!(release.secret("hub-tunnel-key", "tunnel.key"), tunnel_key);
 }
 
 #[test]

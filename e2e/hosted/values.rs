@@ -29,6 +29,8 @@ fn bad_values_fail_the_schema() {
         ("gateway.url=http://hub.example", "/gateway/url"),
         ("gateway.service.nodePort=30443", "/gateway/service/nodePort"),
         ("gateway.service.type=Ingress", "/gateway/service/type"),
+        ("tunnel.url=tunnel.example:443", "/tunnel/url"),
+        ("tunnel.service.nodePort=30443", "/tunnel/service/nodePort"),
         ("certificates.proxy.secretPrefix=mine", "proxy"),
         ("apiServer.serviceRange=999.0.0.0/16", "/apiServer/serviceRange"),
         ("apiServer.extraHosts={a:6443}", "/apiServer/extraHosts/0"),
@@ -89,6 +91,19 @@ fn the_controller_takes_the_flags_of_every_dns_provider() {
         let failure = crate::support::outcome(run.output().unwrap()).unwrap_err();
         assert!(failure.contains("cannot read the kubeconfig"), "{dns}: {failure}");
     }
+}
+
+#[test]
+fn a_tunnel_is_exposed_only_when_it_has_a_url() {
+    let service = |objects: &[Value]| objects.iter().find(|object| object["metadata"]["name"] == "hub-tunnel").cloned();
+    let without = render(&json!({}));
+    assert!(service(&without).is_none() && !args(&without, "hub-controller").concat().contains("--tunnel-"));
+
+    let objects = render(&json!({"tunnel": {"url": "https://tunnel.example", "keySecret": "mine"}}));
+    assert_eq!(service(&objects).unwrap()["spec"]["type"], "LoadBalancer");
+    assert!(args(&objects, "hub-controller").contains(&"--tunnel-url=https://tunnel.example".to_owned()));
+    let text = json!(objects).to_string();
+    assert!(text.contains(r#""secretName":"mine""#) && !text.contains("hub-tunnel-key"));
 }
 
 #[test]

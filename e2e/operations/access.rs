@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use super::leader::fetch;
+use crate::support::process::fetch;
 use crate::{
     faults::{await_reason, store_credential, stored_credential},
     support::{

@@ -1,77 +1,20 @@
 //! Leader election. How long each handover takes is in the benchmark.
 
-use std::{
-    io::{Read, Write},
-    net::{SocketAddr, TcpStream},
-    process::{Child, Stdio},
-};
-
 use hickory_proto::rr::RecordType;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
-    status::{command, states, status},
+    status::{states, status},
     support::{
         Scenario, await_eq, await_text, block_on,
         lookup::ask,
         metrics::{alerts, assert_all_are_served},
         objects::{config_map, deployment, list, service},
         pool::disposable,
-        sandbox::{TIMERS, closed_port},
+        process::Replica,
     },
 };
-
-/// A controller beside the sandbox's own.
-struct Replica {
-    process: Child,
-    address: SocketAddr,
-    dns: SocketAddr,
-    log: tempfile::NamedTempFile,
-}
-
-impl Replica {
-    fn start(s: &Scenario<'_>) -> Self {
-        let [(_, address), (_, dns)] = [closed_port(), closed_port()];
-        let log = tempfile::NamedTempFile::new().unwrap();
-        let flags = format!(
-            "run --log-format json --listen {address} --dns-provider embedded --dns-zone-name federate.test --dns-listen {dns}"
-        );
-        let process = command(s, &flags)
-            .env(TIMERS, "lease=9s")
-            .stdout(Stdio::null())
-            .stderr(log.reopen().unwrap())
-            .spawn()
-            .unwrap();
-        let replica = Self { process, address, dns, log };
-        await_text(|| fetch(address, "/readyz"), "200 OK");
-        replica
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
-    }
-
-    #[track_caller]
-    fn await_metric(&self, line: &str) -> String {
-        await_text(|| fetch(self.address, "/metrics"), &format!("\n{line}\n"))
-    }
-}
-
-impl Drop for Replica {
-    fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
-    }
-}
-
-pub fn fetch(address: SocketAddr, path: &str) -> String {
-    let mut answer = String::new();
-    if let Ok(mut stream) = TcpStream::connect(address) {
-        let _ = stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes());
-        let _ = stream.read_to_string(&mut answer);
-    }
-    answer
-}
 
 /// Shows that some controller works, and that no copy but this one has been written since `before`.
 #[track_caller]
@@ -96,7 +39,7 @@ fn one_of_two_controllers_leads_and_the_other_takes_over() {
     let mut writes = s.writes_to(&s.members[0]).len();
 
     // The standby answers DNS and writes nothing.
-    let second = Replica::start(&s);
+    let second = Replica::start(&s, "");
     let name = block_on(sandbox.dns_name("web", "elected")).unwrap();
     let address =
         s.members[0].field("services/web", "/status/loadBalancer/ingress/0/ip").as_str().unwrap().to_owned();
@@ -118,8 +61,8 @@ fn one_of_two_controllers_leads_and_the_other_takes_over() {
     second.await_metric("federate_propagation_seconds_count 1");
 
     // A leader that was frozen past its Lease wakes up as a standby.
-    let third = Replica::start(&s);
-    second.signal(Signal::STOP);
+    let third = Replica::start(&s, "");
+    second.process.signal(Signal::STOP);
     s.members[0].kubectl("delete configmap beside");
     assert_keeps_working_after_freeze(&s, &second, &third, &mut writes);
 
@@ -129,7 +72,7 @@ fn one_of_two_controllers_leads_and_the_other_takes_over() {
     let metrics = second.await_metric("federate_hub_synced 1");
     assert_all_are_served(alerts().0, &metrics);
     assert_all_are_served(include_str!("../../deploy/dashboard.json"), &metrics);
-    let log = std::fs::read_to_string(second.log.path()).unwrap();
+    let log = second.process.log();
     let messages: Vec<_> =
         log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["message"].clone()).collect();
     assert_eq!(messages.iter().filter(|message| *message == "leading").count(), 2, "{log}");
@@ -144,7 +87,7 @@ fn assert_keeps_working_after_freeze(s: &Scenario<'_>, frozen: &Replica, next: &
     next.await_metric("federate_leader 1");
     s.await_copies("configmaps/beside");
     *writes += 1;
-    frozen.signal(Signal::CONT);
+    frozen.process.signal(Signal::CONT);
     frozen.await_metric("federate_leader 0");
     assert_keeps_working(s, "after-freeze", writes);
     frozen.await_metric(r#"federate_member_writes_total{member="member-1",result="ok"} 1"#);

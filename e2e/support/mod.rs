@@ -8,6 +8,7 @@ pub mod lookup;
 pub mod metrics;
 pub mod objects;
 pub mod pool;
+pub mod process;
 mod progress;
 pub mod proxy;
 pub mod sandbox;

@@ -154,7 +154,8 @@ fn is_renewed(write: &AuditedWrite, account: &str) -> bool {
     };
     (is_ours && write.namespace == SYSTEM)
         || name == account
-        || resource == "clusters"
+        || ["clusters", "clusterprofiles"].contains(&resource)
+        || name == "clusterprofiles.multicluster.x-k8s.io"
         || (resource == "namespaces" && [SYSTEM, CANARY].contains(&name))
         || resource.ends_with("reviews")
 }

@@ -64,7 +64,7 @@ pub fn shared() -> &'static TestSandbox {
 pub fn local() -> &'static TestSandbox {
     static SHARED: OnceLock<Result<TestSandbox, String>> = OnceLock::new();
     // Tests hold pods back in a member, and on a busy machine those would otherwise move before the test goes on.
-    match SHARED.get_or_init(|| TestSandbox::try_start(prepare(), 3, &["--unschedulable-after", "10m"])) {
+    match SHARED.get_or_init(|| TestSandbox::try_start(prepare(), (3, 0), &["--unschedulable-after", "10m"])) {
         Ok(sandbox) => sandbox,
         Err(failure) => panic!("the shared sandbox did not start: {failure}"),
     }
@@ -117,16 +117,23 @@ impl TestSandbox {
     ) -> Self {
         let dir = prepare();
         fill(&dir);
-        Self::try_start(dir, members, controller_args)
+        Self::try_start(dir, (members, 0), controller_args)
             .unwrap_or_else(|failure| panic!("the sandbox did not start: {failure}"))
     }
 
-    fn try_start(dir: PathBuf, members: usize, controller_args: &[&str]) -> Result<Self, String> {
+    /// Like [`Self::start`], where the last `agents` members dial in.
+    pub fn start_with_agents(members: usize, agents: usize) -> Self {
+        let reservation = reserve(members);
+        let started = Self::try_start(prepare(), (members, agents), &[]);
+        Self { _reservation: reservation, ..started.unwrap_or_else(|failure| panic!("{failure}")) }
+    }
+
+    fn try_start(dir: PathBuf, (members, agents): (usize, usize), controller_args: &[&str]) -> Result<Self, String> {
         let _permit = acquire(&STARTING);
         let (watchdog, keep_alive) = Watchdog::guard(&dir);
         let mut up = Command::new(FEDERATE);
         up.args(["up", "--detach", "--members", &members.to_string(), "--dir"]).arg(&dir);
-        up.envs([REPORT_PROGRESS]);
+        up.args((agents > 0).then(|| format!("--agents={agents}"))).envs([REPORT_PROGRESS]);
         // While it holds the pipe, `up` cannot be overtaken by the clean-up if the tests are killed first.
         let output = up.arg("--").args(controller_args).stdin(keep_alive).output().unwrap();
         drop(up);

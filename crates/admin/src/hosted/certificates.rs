@@ -114,7 +114,7 @@ mod tests {
         let release: Release = serde_json::from_value(json!({
             "name": "hub", "namespace": "a", "url": "", "directUrl": "", "days": 90, "generation": 1,
             "certificates": [{"secret": "s", "signer": "hub", "user": "u", "hosts": ["hub.example", "::1"]}],
-            "adminSecret": "", "etcdHosts": [], "etcdSecret": "",
+            "adminSecret": "", "etcdHosts": [], "etcdSecret": "", "needsTunnelKey": false,
         }))
         .unwrap();
         let request = &release.certificates[0];

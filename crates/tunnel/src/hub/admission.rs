@@ -156,14 +156,11 @@ impl Admission {
                 sleep(TIMEOUT).await;
             }
         };
-        let is_revoked = tokio::select! {
+        // An agent whose key has gone is told why when it dials again.
+        tokio::select! {
             biased;
-            _ = revoked => true,
-            () = serve => false,
-        };
-        // A key that has been replaced is refused when it is next tried, if it ever is.
-        if is_revoked {
-            tracing::debug!(member = name, "closing a connection whose key is no longer admitted");
+            _ = revoked => {}
+            () = serve => {}
         }
     }
 

@@ -99,6 +99,58 @@ fn a_brief_outage_or_a_refused_credential_moves_nothing() {
     });
 }
 
+/// Has a member reached through its agent from now on.
+async fn give_agent(sim: &Simulation, member: usize) {
+    let before = sim.write_count();
+    sim.edit_cluster(member, json!({"server": null, "secretRef": null, "agent": {"keys": ["sha256:0"]}}));
+    sim.rest().await;
+    assert_eq!(sim.names_written(member, before), [""; 0]);
+}
+
+#[test]
+fn a_lost_tunnel_fails_over_after_five_minutes_and_a_restart_does_not_shorten_them() {
+    run(async |sim| {
+        let web = sim.create(DEPLOYMENT, "web", 6);
+        sim.until_rolled_out(&web).await;
+        sim.rest().await;
+        give_agent(sim, B).await;
+        for fault in [NetworkFault::Silent, NetworkFault::Down] {
+            sim.set_fault(B, fault);
+            wait(290).await;
+            assert_eq!((sim.cluster_reason(B, "Ready"), sim.split(&web)), ("TunnelLost".into(), [2, 2, 2]));
+            sim.set_fault(B, NetworkFault::None);
+            sim.until_eq(|| sim.cluster_reason(B, "Ready"), "Ready").await;
+        }
+
+        sim.set_fault(B, NetworkFault::Down);
+        wait(60).await;
+        sim.start(0).await;
+        wait(230).await;
+        assert!(!sim.has_moved());
+        wait(90).await;
+        assert_eq!((sim.cluster_reason(B, "Failover"), sim.split(&web)), ("Active".into(), [3, 2, 3]));
+    });
+}
+
+#[test]
+fn a_server_that_fails_behind_its_agent_fails_over_as_usual_and_a_revoked_key_never_does() {
+    run(async |sim| {
+        let web = sim.create(DEPLOYMENT, "web", 6);
+        sim.until_rolled_out(&web).await;
+        sim.rest().await;
+        give_agent(sim, B).await;
+        sim.edit_cluster(B, json!({"agent": {"keys": []}}));
+        wait(600).await;
+        assert_eq!((sim.cluster_reason(B, "Ready"), sim.has_moved()), ("CredentialInvalid".into(), false));
+
+        give_agent(sim, B).await;
+        assert_eq!(sim.cluster_reason(B, "Ready"), "Ready");
+        sim.set_fault(B, NetworkFault::Status(500));
+        wait(40).await;
+        assert_eq!((sim.cluster_reason(B, "Ready"), sim.split(&web)), ("Unhealthy".into(), [3, 2, 3]));
+    });
+}
+
 #[test]
 fn losing_most_members_freezes_failover_until_a_drain_is_forced() {
     run(async |sim| {

@@ -71,7 +71,9 @@ impl<'a> Site<'a> {
 
     fn agent_command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_federate"));
-        command.args(["agent", "--federation-name", &self.federation, "--kubeconfig"]).arg(self.account_kubeconfig());
+        command
+            .args(["agent", "--federation-name", &self.federation, "--kubeconfig"])
+            .arg(self.account_kubeconfig());
         command
     }
 
@@ -91,7 +93,8 @@ impl<'a> Site<'a> {
     /// Waits until the hub has finished with the member's invitation, and the member is Ready.
     #[track_caller]
     fn await_joined(&self) {
-        let invitation = || self.hub.field(&format!("configmaps/invitation-{}", self.name), "/data/invitation");
+        let invitation =
+            || self.hub.field(&format!("configmaps/invitation-{}", self.name), "/data/invitation");
         crate::support::await_text(|| invitation().as_str().unwrap().to_owned(), r#""isDone":true"#);
         self.await_reason("Ready");
     }
@@ -105,7 +108,13 @@ impl<'a> Site<'a> {
 /// Runs a command with the kubeconfig that users have, which leads to the gateway.
 fn federate(sandbox: &TestSandbox, words: &str) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_federate"));
-    outcome(command.args(words.split_whitespace()).env("KUBECONFIG", sandbox.kubeconfig(GATEWAY)).output().unwrap())
+    outcome(
+        command
+            .args(words.split_whitespace())
+            .env("KUBECONFIG", sandbox.kubeconfig(GATEWAY))
+            .output()
+            .unwrap(),
+    )
 }
 
 /// Shows that a new object reaches every member, and that no member has had another write since the last call.

@@ -42,7 +42,8 @@ impl Balancer {
     pub fn start(backend: SocketAddr) -> Self {
         let now = Instant::now();
         let state = Arc::new(Mutex::new(State { backend, forgotten_at: now, opened: 0, last_opened: now }));
-        let (listener, shared) = (block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap(), state.clone());
+        let (listener, shared) =
+            (block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap(), state.clone());
         let address = listener.local_addr().unwrap();
         let accept = async move {
             let mut connections = JoinSet::new();

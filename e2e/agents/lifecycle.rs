@@ -55,7 +55,9 @@ fn a_member_changes_to_an_agent_serves_everything_and_changes_back_with_no_copy_
     federate(sandbox, &format!("join member-2 --cluster-kubeconfig {}", kubeconfig.display())).unwrap();
     drop(agents);
     assert!(site.keys().is_null());
-    ["deployments", "secrets"].iter().for_each(|kind| site.system.await_gone(&format!("{kind}/{}", site.agent_name())));
+    ["deployments", "secrets"]
+        .iter()
+        .for_each(|kind| site.system.await_gone(&format!("{kind}/{}", site.agent_name())));
     rewrites.assert_none(&s, "direct-again");
 }
 
@@ -87,7 +89,8 @@ fn assert_streams_work_beside_stalled_ones(s: &Scenario<'_>, rewrites: &mut Rewr
 
     for websockets in ["true", "false"] {
         let mut exec = g.command(&format!("exec -i {pod} -- tr a-z A-Z"));
-        let output = crate::support::run_with(exec.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets), "hello");
+        let output =
+            crate::support::run_with(exec.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets), "hello");
         assert_eq!(crate::support::outcome(output).unwrap(), "HELLO");
     }
     rewrites.assert_none(s, "beside-streams");
@@ -100,14 +103,18 @@ fn assert_streams_work_beside_stalled_ones(s: &Scenario<'_>, rewrites: &mut Rewr
 
 fn assert_commands_work(s: &Scenario<'_>) {
     let run = |words: &str| federate(s.sandbox, words).unwrap();
-    assert_eq!(run("status -n dialled -o json").matches("InSync").count(), 2 * s.hub.list("configmaps").len() + 6);
-    assert!(run("plan -n dialled deployment/web").contains("member-2"));
+    assert!(run("status -n dialled deployment/web").contains(".member-2"));
+    let edited = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&edited, deployment("web", 4).to_string()).unwrap();
+    assert!(run(&format!("plan -n dialled -f {}", edited.path().display())).contains("member-2"));
     let refused = s.federate("rotate member-2").unwrap_err();
     assert!(refused.contains("must name the hub's gateway"), "{refused}");
 
-    s.members[1].apply(&config_map("theirs", "x"));
-    run("adopt -n dialled --from member-2 configmap/theirs");
-    s.await_copies("configmaps/theirs");
+    let theirs = Cluster::new(s.sandbox, "member-2", "theirs");
+    theirs.kubectl("create namespace theirs");
+    theirs.apply(&config_map("settings", "x"));
+    run("adopt -n theirs --member member-2");
+    Cluster::new(s.sandbox, "hub", "theirs").await_field("configmaps/settings", "/data/key", "x");
 
     form_set(s);
     s.hub.apply(&export("web", json!({})));
@@ -140,7 +147,9 @@ fn a_confined_member_keeps_to_its_namespaces_and_leaves_nothing_behind() {
 
     let account = Cluster::open("account", sandbox.kubectl(), site.account_kubeconfig(), SYSTEM);
     let own = format!("deployments/{}", site.agent_name());
-    for action in ["list secrets", "create pods", &format!("patch {own}"), "list nodes", "list secrets -n default"] {
+    for action in
+        ["list secrets", "create pods", &format!("patch {own}"), "list nodes", "list secrets -n default"]
+    {
         assert!(account.try_kubectl(&format!("auth can-i {action}")).is_err(), "{action}");
     }
 

@@ -13,11 +13,20 @@ fn each_member_has_a_profile_that_leads_to_it() {
     let (sandbox, dir) = (local(), tempfile::tempdir().unwrap());
     let hub = Cluster::new(sandbox, GATEWAY, SYSTEM);
     let federation = hub.field("configmaps/federation", "/data/name");
-    let mut kubeconfig: Value = serde_json::from_str(&hub.kubectl("config view --raw --flatten -o json")).unwrap();
+    let mut kubeconfig: Value =
+        serde_json::from_str(&hub.kubectl("config view --raw --flatten -o json")).unwrap();
     for member in sandbox.members() {
-        let path = format!("/apis/multicluster.x-k8s.io/v1alpha1/namespaces/{SYSTEM}/clusterprofiles/{member}");
+        let path =
+            format!("/apis/multicluster.x-k8s.io/v1alpha1/namespaces/{SYSTEM}/clusterprofiles/{member}");
         await_eq(|| hub.condition(&path, "ControlPlaneHealthy")["status"].clone(), "True");
-        await_eq(|| hub.field(&path, "/status/version/kubernetes").as_str().map(|version| version.starts_with("1.")), Some(true));
+        await_eq(
+            || {
+                hub.field(&path, "/status/version/kubernetes")
+                    .as_str()
+                    .map(|version| version.starts_with("1."))
+            },
+            Some(true),
+        );
         let profile = hub.get(&path);
         assert_eq!(profile["spec"], json!({"displayName": member, "clusterManager": {"name": federation}}));
         assert_eq!(profile["metadata"]["labels"]["x-k8s.io/cluster-manager"], federation);

@@ -54,7 +54,11 @@ fn a_wrong_used_or_expired_token_and_a_wrong_key_are_refused_with_the_reason_and
     site.invite("");
     let invitation = site.stored("invitation");
     site.assert_refused("invitation", &expired, "its token is not that of member-1's latest invitation");
-    site.assert_refused("invitation", &with(invitation.clone(), "/name", "edge"), "is not that of edge's latest");
+    site.assert_refused(
+        "invitation",
+        &with(invitation.clone(), "/name", "edge"),
+        "is not that of edge's latest",
+    );
     let elsewhere = with(invitation.clone(), "/hub/key", format!("sha256:{}", "0".repeat(64)));
     site.assert_refused("invitation", &elsewhere, "the server there does not have the hub's key");
     assert!(site.keys().is_null() && !site.hub.has("clusters/edge"));

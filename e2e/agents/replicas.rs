@@ -28,10 +28,14 @@ fn agents_reach_every_controller_through_a_proxy_and_outlast_idling_restarts_and
     let (first, key_file) = sandbox.tunnel().unwrap();
     let balancer = Balancer::start(first);
     site.invite(&format!("--https-proxy {}", balancer.proxy_url()));
-    let secret = |key: &str| decode(&site.system.field(&format!("secrets/{}", site.agent_name()), &format!("/data/{key}")));
+    let secret = |key: &str| {
+        decode(&site.system.field(&format!("secrets/{}", site.agent_name()), &format!("/data/{key}")))
+    };
     let start_agent = || {
         let mut command = site.agent_command();
-        Process::start(command.env("HTTPS_PROXY", secret("https-proxy")).env_remove("NO_PROXY").env_remove("no_proxy"))
+        Process::start(
+            command.env("HTTPS_PROXY", secret("https-proxy")).env_remove("NO_PROXY").env_remove("no_proxy"),
+        )
     };
     let [one, two] = [start_agent(), start_agent()];
     site.await_joined();
@@ -66,7 +70,8 @@ fn agents_reach_every_controller_through_a_proxy_and_outlast_idling_restarts_and
     rewrites.assert_none(&s, "redialled");
 
     // The agent has forgotten the old key once it can reach a controller that has only the new one.
-    let (new_key, file) = (rcgen::KeyPair::generate().unwrap().serialize_pem(), sandbox.dir().join("new.key"));
+    let (new_key, file) =
+        (rcgen::KeyPair::generate().unwrap().serialize_pem(), sandbox.dir().join("new.key"));
     let fingerprint = federate_tunnel::PrivateKey::parse(&new_key).unwrap().fingerprint().to_owned();
     let mut leader = standby;
     for keys in [new_key.clone() + &std::fs::read_to_string(&key_file).unwrap(), new_key] {
@@ -76,7 +81,8 @@ fn agents_reach_every_controller_through_a_proxy_and_outlast_idling_restarts_and
         leader.process.signal(Signal::TERM);
         next.await_metric("federate_leader 1");
         next.await_metric(&site.connected(1));
-        let current = || serde_json::from_str::<serde_json::Value>(&secret("state")).unwrap()["current"].to_string();
+        let current =
+            || serde_json::from_str::<serde_json::Value>(&secret("state")).unwrap()["current"].to_string();
         await_text(current, &fingerprint);
         leader = next;
     }

@@ -17,6 +17,7 @@ use std::{
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use federate_api::keys::{KUBECONFIG, SYSTEM_NAMESPACE};
+use federate_client::Client;
 use futures::{StreamExt, channel::mpsc, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame, Incoming};
@@ -31,6 +32,9 @@ use crate::{
     cluster::{CLUSTER, Cluster, SECRET},
     workload::by_writers,
 };
+
+/// The name of the one Secret that a simulated member shows to its agent.
+pub const AGENT_SECRET: &str = "agent";
 
 type Chunks = stream::BoxStream<'static, Result<Frame<Bytes>, Infallible>>;
 
@@ -55,6 +59,8 @@ pub struct State {
     members: Mutex<HashMap<String, Member>>,
     /// By the body that was applied, so that equal copies are stored once.
     stored: Mutex<HashMap<Bytes, Form>>,
+    /// By member, the list that has its [`AGENT_SECRET`].
+    agent_secrets: Mutex<HashMap<String, String>>,
     /// Before each answer.
     pub delay: Mutex<Duration>,
     pub applies: AtomicUsize,
@@ -170,7 +176,10 @@ impl State {
             (["namespaces", "kube-system"] | ["namespaces", SYSTEM_NAMESPACE, "configmaps", _], _) => {
                 Some(json!({"metadata": {"uid": name}}).to_string())
             }
-            ([plural], Some(seconds)) => {
+            (["namespaces", SYSTEM_NAMESPACE, "secrets"], None) => {
+                self.agent_secrets.lock().get(name).cloned()
+            }
+            (["namespaces", plural @ SYSTEM_NAMESPACE, "secrets"] | [plural], Some(seconds)) => {
                 let after = number("resourceVersion=").unwrap_or(0);
                 return Ok(http::Response::new(StreamBody::new(self.watch(name, plural, after, seconds))));
             }
@@ -222,17 +231,39 @@ impl Lightweight {
         Ok(Self { state, address, certificate, _server: AbortOnDropHandle::new(server) })
     }
 
+    fn kubeconfig(&self, name: &str) -> Value {
+        json!({
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": {"certificate-authority-data": BASE64_STANDARD.encode(&self.certificate)}}],
+            "users": [{"name": "u", "user": {"token": name}}],
+        })
+    }
+
+    /// A client of one member.
+    pub async fn client(&self, name: &str) -> Result<Client> {
+        let mut kubeconfig = self.kubeconfig(name);
+        kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{}", self.address).into();
+        let file = serde_json::from_value(kubeconfig)?;
+        Ok(Client::connect(kube::Config::from_custom_kubeconfig(file, &Default::default()).await?)?)
+    }
+
+    /// Gives a member the Secret of an agent that has this state.
+    pub fn set_agent_state(&self, name: &str, state: &Value) {
+        let secret = json!({
+            "metadata": {"name": AGENT_SECRET, "namespace": SYSTEM_NAMESPACE, "uid": name, "resourceVersion": "1"},
+            "data": {"state": BASE64_STANDARD.encode(state.to_string())},
+        });
+        let list = json!({"metadata": {"resourceVersion": "1"}, "items": [secret]});
+        self.state.agent_secrets.lock().insert(name.into(), list.to_string());
+    }
+
     /// Stores on the hub what `join` would, for so many members.
     pub async fn join(&self, hub: &Cluster, count: usize) -> Result<()> {
         let server = format!("https://{}", self.address);
         let join = async |index| {
             let name = format!("simulated-{index:04}");
-            let kubeconfig = json!({
-                "current-context": "c",
-                "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-                "clusters": [{"name": "c", "cluster": {"certificate-authority-data": BASE64_STANDARD.encode(&self.certificate)}}],
-                "users": [{"name": "u", "user": {"token": name}}],
-            });
+            let kubeconfig = self.kubeconfig(&name);
             hub.create(
                 &SECRET.key(SYSTEM_NAMESPACE, &name),
                 json!({"stringData": {KUBECONFIG: kubeconfig.to_string()}}),

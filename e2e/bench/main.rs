@@ -23,6 +23,7 @@ mod scale;
 mod sets;
 #[path = "../support/tls.rs"]
 mod tls;
+mod tunnel;
 mod usage;
 mod workload;
 mod writes;
@@ -39,10 +40,10 @@ struct Args {
     /// What to measure.
     #[arg(value_enum, default_values_t = Scenario::value_variants().to_vec())]
     scenarios: Vec<Scenario>,
-    /// How many objects to create, for propagation, scale, fleet and DNS.
+    /// How many objects to create, for propagation, scale, fleet, tunnel and DNS.
     #[arg(long, default_value_t = 1000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     objects: usize,
-    /// How many members to start [default: 5 for propagation, 1000 for fleet].
+    /// How many members to start [default: 5 for propagation, 1000 for fleet, 500 simulated ones for tunnel].
     #[arg(long)]
     members: Option<usize>,
     /// Measure propagation through this running hub, of any product, in place of a sandbox.
@@ -83,6 +84,8 @@ enum Scenario {
     Isolation,
     /// Requests and a list of 5,000 pods through the gateway, beside the same made directly.
     Gateway,
+    /// Propagation through agents beside the direct route, and 500 agents that redial at once.
+    Tunnel,
 }
 
 #[tokio::main]
@@ -113,6 +116,9 @@ async fn run(args: Args) -> Result<()> {
             Scenario::Scale => println!("\n{}", scale::run(args.objects).await?),
             Scenario::Fleet => {
                 println!("\n{}", fleet::run(args.objects, args.members.unwrap_or(1000)).await?)
+            }
+            Scenario::Tunnel => {
+                println!("\n{}", tunnel::run(args.objects, args.members.unwrap_or(500)).await?)
             }
             Scenario::Isolation => println!("\n{}", isolation::run().await?),
             Scenario::Propagation => {

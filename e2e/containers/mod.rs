@@ -4,6 +4,7 @@
 //! `FEDERATE_KIND_DIR`. The kubeconfig `hub` there leads to the gateway's node port, and `direct` to the API server's.
 //! Each test leaves the release and the members healthy.
 
+mod agent;
 mod chart;
 mod clients;
 mod gateway;
@@ -24,6 +25,7 @@ use federate_core::model::text;
 
 use crate::support::{Cluster, outcome};
 
+/// The hub cannot dial the second, which has an agent.
 const MEMBERS: [&str; 2] = ["real-1", "real-2"];
 
 static FEDERATION: RwLock<()> = RwLock::new(());

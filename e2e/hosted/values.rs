@@ -95,7 +95,8 @@ fn the_controller_takes_the_flags_of_every_dns_provider() {
 
 #[test]
 fn a_tunnel_is_exposed_only_when_it_has_a_url() {
-    let service = |objects: &[Value]| objects.iter().find(|object| object["metadata"]["name"] == "hub-tunnel").cloned();
+    let service =
+        |objects: &[Value]| objects.iter().find(|object| object["metadata"]["name"] == "hub-tunnel").cloned();
     let without = render(&json!({}));
     assert!(service(&without).is_none() && !args(&without, "hub-controller").concat().contains("--tunnel-"));
 

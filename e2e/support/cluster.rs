@@ -198,6 +198,8 @@ impl Cluster {
                 format!("/apis/admissionregistration.k8s.io/v1/{object}")
             }
             "serviceexports" | "serviceimports" => namespaced("multicluster.x-k8s.io/v1beta1"),
+            "clusterprofiles" => namespaced("multicluster.x-k8s.io/v1alpha1"),
+            "leases" => namespaced("coordination.k8s.io/v1"),
             "clusterproperties" => format!("/apis/about.k8s.io/v1beta1/{object}"),
             "clusternetworkpolicies" => format!("/apis/policy.networking.k8s.io/v1alpha2/{object}"),
             "widgets" => namespaced(&format!("{namespace}.example/v1")),

@@ -58,7 +58,8 @@ impl Replica {
         let words = format!(
             "run --log-format json --listen {address} --dns-provider embedded --dns-zone-name federate.test --dns-listen {dns} {flags}"
         );
-        let replica = Self { process: Process::start(s.command(&words).env(TIMERS, "lease=9s")), address, dns };
+        let replica =
+            Self { process: Process::start(s.command(&words).env(TIMERS, "lease=9s")), address, dns };
         await_text(|| fetch(address, "/readyz"), "200 OK");
         replica
     }

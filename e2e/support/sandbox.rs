@@ -64,7 +64,8 @@ pub fn shared() -> &'static TestSandbox {
 pub fn local() -> &'static TestSandbox {
     static SHARED: OnceLock<Result<TestSandbox, String>> = OnceLock::new();
     // Tests hold pods back in a member, and on a busy machine those would otherwise move before the test goes on.
-    match SHARED.get_or_init(|| TestSandbox::try_start(prepare(), (3, 0), &["--unschedulable-after", "10m"])) {
+    match SHARED.get_or_init(|| TestSandbox::try_start(prepare(), (3, 0), &["--unschedulable-after", "10m"]))
+    {
         Ok(sandbox) => sandbox,
         Err(failure) => panic!("the shared sandbox did not start: {failure}"),
     }
@@ -128,7 +129,11 @@ impl TestSandbox {
         Self { _reservation: reservation, ..started.unwrap_or_else(|failure| panic!("{failure}")) }
     }
 
-    fn try_start(dir: PathBuf, (members, agents): (usize, usize), controller_args: &[&str]) -> Result<Self, String> {
+    fn try_start(
+        dir: PathBuf,
+        (members, agents): (usize, usize),
+        controller_args: &[&str],
+    ) -> Result<Self, String> {
         let _permit = acquire(&STARTING);
         let (watchdog, keep_alive) = Watchdog::guard(&dir);
         let mut up = Command::new(FEDERATE);

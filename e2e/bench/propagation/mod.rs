@@ -18,7 +18,7 @@ use self::{
     report::Report,
     route::Route,
 };
-use crate::{cluster::Clusters, sandbox, usage, workload, writes::WriteCounts};
+use crate::{canary::median, cluster::Clusters, sandbox, usage, workload, writes::WriteCounts};
 
 pub async fn run(objects: usize, members: usize) -> Result<Report> {
     let configure = |options: &mut Options| {
@@ -75,6 +75,13 @@ pub async fn run_on(clusters: &Clusters, objects: usize, pids: &[u32]) -> Result
     let (federate, federate_edits, usage) = measure(Route::Peer).await?;
     let members = clusters.members.len();
     Ok(Report { objects, members, floor, bare: None, federate, floor_edits, federate_edits, usage })
+}
+
+/// The hub's route alone: the time until every copy exists, and that of the median edit.
+pub async fn through_hub(clusters: &Clusters, objects: usize) -> Result<(Duration, Duration)> {
+    let phase = Phase::prepare(clusters, Route::Federate, objects).await?;
+    let (load, _) = counted(clusters, &phase).await?;
+    Ok((load.copies, median(&mut phase.edit().await?)))
 }
 
 /// Times a load between two moments of rest, and counts the writes between them.

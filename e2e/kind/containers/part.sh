@@ -1,10 +1,17 @@
 # The part of e2e/kind/run with real kubelets: the chart at its default replica counts, and two members.
+# The hub dials real-1. It cannot reach real-2, which has an agent.
 # shellcheck shell=bash disable=SC2154
 
 # Lets the pods of one member reach those of another, as a cluster set needs.
 route() {
   local pods=10.$((200 + $2)).0.0/16
   docker exec "$(node "real-$1")" ip route add "$pods" via "$(address "real-$2")"
+}
+
+# Drops every connection that the host cluster opens to a member, as a NAT in front of that member would.
+refuse_host() {
+  docker exec "$(node "$1")" iptables --table mangle --insert PREROUTING --source "$(address host)" \
+    --match conntrack --ctstate NEW --jump DROP
 }
 
 test_containers() {
@@ -16,7 +23,9 @@ test_containers() {
 
   create_namespace hub
   write_values e2e/kind/containers/values.yaml 30043 30053
-  helm install hub deploy/chart --namespace hub --wait --timeout 10m --values "$work/values.yaml" --values "$work/gateway.yaml"
+  sed -e "s|@HOST@|$(address host)|" e2e/kind/containers/tunnel.yaml >"$work/tunnel.yaml"
+  helm install hub deploy/chart --namespace hub --wait --timeout 10m \
+    --values "$work/values.yaml" --values "$work/gateway.yaml" --values "$work/tunnel.yaml"
   await_hub hub
 
   for number in 1 2; do
@@ -25,11 +34,12 @@ test_containers() {
   create real-1 real-2
   route 1 2
   route 2 1
-  for number in 1 2; do
-    kind load docker-image --name "$prefix-real-$number" "$fixture"
-    "$federate" join "real-$number" --kubeconfig "$work/hub.kubeconfig" --cluster-set kind \
-      --cluster-kubeconfig "$work/real-$number.kubeconfig"
-  done
+  kind load docker-image --name "$prefix-real-1" "$fixture"
+  kind load docker-image --name "$prefix-real-2" "$fixture" "$image"
+  "$federate" join real-1 --kubeconfig "$work/hub.kubeconfig" --cluster-set kind --cluster-kubeconfig "$work/real-1.kubeconfig"
+  refuse_host real-2
+  "$federate" invite real-2 --kubeconfig "$work/hub.kubeconfig" --cluster-set kind | in_cluster real-2 apply --filename -
+  in_cluster real-2 --namespace federate-system rollout status deployments --timeout=120s
   in_cluster hub wait clusters,clustersets --all --for=condition=Ready --timeout=120s
 
   export FEDERATE_KIND_DIR=$work FEDERATE_KIND_FIXTURE=$fixture

@@ -81,7 +81,7 @@ fn assert_streams_work_beside_stalled_ones(s: &Scenario<'_>, rewrites: &mut Rewr
     let files = ["a", "b", "c", "d", "e", "f"];
     let stalled = files.map(|file| {
         let mut exec = g.command(&format!("exec {pod} -- sh -c"));
-        exec.arg(format!("yes | tee {file}")).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap()
+        exec.arg(format!("yes | head -c 100000000 | tee {file}")).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap()
     });
     let sent = || files.map(|file| std::fs::metadata(dir.path().join(file)).map_or(0, |found| found.len()));
     let mut last = [0; 6];

@@ -133,7 +133,10 @@ impl Rewrites {
         s.assert_settled();
         for (member, before) in s.members.iter().zip(&mut self.0) {
             let writes = s.writes_to(member);
-            let others = Vec::from_iter(writes[*before..].iter().filter(|write| write.name != probe));
+            // The audit log has a user's exec as a create.
+            let others =
+                writes[*before..].iter().filter(|write| write.name != probe && write.subresource != "exec");
+            let others = Vec::from_iter(others);
             assert!(others.is_empty() && writes.len() > *before, "{}: {others:?}", member.name);
             *before = writes.len();
         }

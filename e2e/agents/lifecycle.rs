@@ -81,7 +81,11 @@ fn assert_streams_work_beside_stalled_ones(s: &Scenario<'_>, rewrites: &mut Rewr
     let files = ["a", "b", "c", "d", "e", "f"];
     let stalled = files.map(|file| {
         let mut exec = g.command(&format!("exec {pod} -- sh -c"));
-        exec.arg(format!("yes | head -c 100000000 | tee {file}")).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap()
+        exec.arg(format!("yes | head -c 100000000 | tee {file}"))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap()
     });
     let sent = || files.map(|file| std::fs::metadata(dir.path().join(file)).map_or(0, |found| found.len()));
     let mut last = [0; 6];
@@ -103,7 +107,10 @@ fn assert_streams_work_beside_stalled_ones(s: &Scenario<'_>, rewrites: &mut Rewr
 
 fn assert_commands_work(s: &Scenario<'_>) {
     let run = |words: &str| federate(s.sandbox, words).unwrap();
-    assert!(run("status -n dialled deployment/web").contains(".member-2"));
+    let status: serde_json::Value =
+        serde_json::from_str(&run("status -n dialled deployment/web -o json")).unwrap();
+    let (member, copy) = (&status["members"][1], &status["objects"][0]["copies"][1]);
+    assert_eq!((&member["live"], &copy["state"]), (&json!(true), &json!("InSync")), "{status}");
     let edited = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&edited, deployment("web", 4).to_string()).unwrap();
     assert!(run(&format!("plan -n dialled -f {}", edited.path().display())).contains("member-2"));

@@ -41,4 +41,8 @@ fn each_member_has_a_profile_that_leads_to_it() {
         assert_eq!(reached.kubectl(uid), direct.kubectl(uid));
         assert!(!direct.has("customresourcedefinitions/clusterprofiles.multicluster.x-k8s.io"));
     }
+    // Nobody wrote the CRD, so nobody is told that it stays on the hub.
+    let crd = "customresourcedefinitions/clusterprofiles.multicluster.x-k8s.io";
+    let refused = super::federate(sandbox, &format!("status {crd}")).unwrap_err();
+    assert!(refused.contains("check the name") && hub.has(crd), "{refused}");
 }

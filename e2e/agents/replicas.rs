@@ -90,5 +90,5 @@ fn agents_reach_every_controller_through_a_proxy_and_outlast_idling_restarts_and
 
     drop(two);
     site.await_reason("TunnelLost");
-    assert!(site.hub.condition(&site.cluster(), "Failover").is_null());
+    assert_eq!(s.split("deployments/web"), [2]);
 }

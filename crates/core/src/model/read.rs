@@ -27,6 +27,14 @@ use super::{
     remove, text, time,
 };
 
+/// Whether our field manager set the label, by an apply or by a create.
+fn is_labelled_by_us(metadata: &Value, label: &str) -> bool {
+    let label = format!("f:{label}");
+    items(&metadata["managedFields"]).iter().any(|entry| {
+        entry["manager"] == FIELD_MANAGER && entry["fieldsV1"]["f:metadata"]["f:labels"].get(&label).is_some()
+    })
+}
+
 /// Annotations that tools keep for their own use on the hub. `last-applied-configuration` also repeats a
 /// Secret's data.
 const HUB_ANNOTATIONS: [&str; 11] = [
@@ -78,7 +86,7 @@ impl HubObject {
             || (!kind.is_namespaced() && is_bootstrap(metadata))
             || (is_reserved(namespace) && is_control_planes(metadata))
             || namespace == SYSTEM_NAMESPACE
-            || our_entry(&object, HUB_ONLY, "true").is_some()
+            || (is_labelled && is_labelled_by_us(metadata, HUB_ONLY))
             || (is_labelled && annotation(keys::REVISION_OF).is_some());
         let is_hubs_token = namespace == KUBE_SYSTEM && object["type"] == ACCOUNT_TOKEN;
         let why_kept = match () {

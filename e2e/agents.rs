@@ -50,19 +50,27 @@ impl<'a> Site<'a> {
     #[track_caller]
     fn invite(&self, flags: &str) -> String {
         let manifest = federate(self.sandbox, &format!("invite {} {flags}", self.name)).unwrap();
+        self.apply(&manifest).unwrap();
+        manifest
+    }
+
+    fn apply(&self, manifest: &str) -> Result<String, String> {
         // Each object names its own namespace.
         let mut apply = Command::new(self.sandbox.kubectl());
         apply.args(["apply", "-f", "-", "--kubeconfig"]).arg(self.sandbox.kubeconfig(self.name));
         apply.arg("--cache-dir").arg(self.sandbox.dir().join("kubectl-cache"));
-        outcome(crate::support::run_with(&mut apply, &manifest)).unwrap();
-        manifest
+        outcome(crate::support::run_with(&mut apply, manifest))
     }
 
     /// A kubeconfig with what a pod of the manifest's account is given.
     fn account_kubeconfig(&self) -> PathBuf {
+        self.kubeconfig_with_token("")
+    }
+
+    fn kubeconfig_with_token(&self, flags: &str) -> PathBuf {
         let mut kubeconfig: Value =
             serde_json::from_str(&self.system.kubectl("config view --raw --flatten -o json")).unwrap();
-        let token = self.system.kubectl(&format!("create token federate-{}", self.federation));
+        let token = self.system.kubectl(&format!("create token federate-{} {flags}", self.federation));
         kubeconfig["users"][0]["user"] = json!({"token": token.trim()});
         let path = self.sandbox.dir().join(format!("agent-{}.kubeconfig", rand::random::<u32>()));
         std::fs::write(&path, kubeconfig.to_string()).unwrap();
@@ -70,10 +78,12 @@ impl<'a> Site<'a> {
     }
 
     fn agent_command(&self) -> Command {
+        self.agent_command_with(self.account_kubeconfig())
+    }
+
+    fn agent_command_with(&self, kubeconfig: PathBuf) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_federate"));
-        command
-            .args(["agent", "--federation-name", &self.federation, "--kubeconfig"])
-            .arg(self.account_kubeconfig());
+        command.args(["agent", "--federation-name", &self.federation, "--kubeconfig"]).arg(kubeconfig);
         command
     }
 

@@ -12,7 +12,7 @@ use crate::{
         Cluster, Scenario, await_eq, await_text, block_on, decode,
         objects::{config_map, deployment, list, service},
         pool::disposable,
-        process::await_metric,
+        process::{Process, await_metric},
         sandbox::{GATEWAY, TestSandbox},
     },
 };
@@ -39,6 +39,10 @@ fn a_member_changes_to_an_agent_serves_everything_and_changes_back_with_no_copy_
     federate(sandbox, "rotate member-2").unwrap();
     assert!(site.keys() != first && site.keys().as_array().unwrap().len() == 1);
     rewrites.assert_none(&s, "rotated");
+    assert!(agents.iter().all(|agent| !agent.log().contains("refuses")), "{}", agents[0].log());
+
+    assert_an_agent_without_a_token_is_passed_over(&site);
+    rewrites.assert_none(&s, "beside-bad-token");
 
     federate(sandbox, "revoke member-2").unwrap();
     site.await_reason("CredentialInvalid");
@@ -59,6 +63,21 @@ fn a_member_changes_to_an_agent_serves_everything_and_changes_back_with_no_copy_
         .iter()
         .for_each(|kind| site.system.await_gone(&format!("{kind}/{}", site.agent_name())));
     rewrites.assert_none(&s, "direct-again");
+}
+
+/// A pod's token ends when the pod is deleted, although its container may run on.
+fn assert_an_agent_without_a_token_is_passed_over(site: &Site<'_>) {
+    site.system.kubectl("create secret generic pod");
+    let kubeconfig = site.kubeconfig_with_token("--bound-object-kind Secret --bound-object-name pod");
+    let _newest = Process::start(&mut site.agent_command_with(kubeconfig.clone()));
+    await_metric(site.sandbox.controller_address(), &site.connected(3));
+    site.system.kubectl("delete secret pod");
+    let account = Cluster::open("account", site.sandbox.kubectl(), kubeconfig, SYSTEM);
+    await_eq(|| account.try_kubectl("get --raw /api").is_err(), true);
+    let gateway = Cluster::new(site.sandbox, GATEWAY, SYSTEM);
+    for _ in 0..5 {
+        assert!(gateway.kubectl(&format!("get --raw /clusters/{}/api", site.name)).contains("APIVersions"));
+    }
 }
 
 fn assert_hub_holds_nothing_secret(site: &Site<'_>, manifest: &str) {
@@ -144,7 +163,20 @@ fn a_confined_member_keeps_to_its_namespaces_and_leaves_nothing_behind() {
 
     let [granted, other] = ["granted", "withheld"].map(|name| Scenario::duplicated(sandbox, name));
     site.system.kubectl("create namespace granted");
-    site.invite("--namespaces granted");
+    let refused = federate(sandbox, "invite member-1 --namespaces granted --take-over").unwrap_err();
+    assert!(refused.contains("may not revoke another hub's tokens"), "{refused}");
+
+    // An earlier manifest has left an account with every right.
+    site.invite("");
+    let manifest = federate(sandbox, "invite member-1 --namespaces granted").unwrap();
+    assert!(site.apply(&manifest).unwrap_err().contains("cannot change roleRef"));
+    let unconfined = site.start_agent();
+    let log = await_text(|| unconfined.log(), "its account's rights are not those of the invitation");
+    assert!(!site.hub.has(&site.cluster()));
+    let remedy = log.split('`').find_map(|part| part.strip_prefix("kubectl delete -n federate-system "));
+    site.system.kubectl(&format!("delete {}", remedy.unwrap()));
+    drop(unconfined);
+    site.apply(&manifest).unwrap();
     let _agent = site.start_agent();
     site.await_joined();
     [&other, &granted].iter().for_each(|s| s.hub.apply(&config_map("app", "x")));

@@ -85,6 +85,17 @@ fn a_wrong_used_or_expired_token_and_a_wrong_key_are_refused_with_the_reason_and
     assert!(!sandbox.controller_log().contains(invitation["token"].as_str().unwrap()));
 
     federate(sandbox, "invite edge").unwrap();
+    assert!(federate(sandbox, "status").unwrap().contains("edge is invited until"));
+    assert!(federate(sandbox, "unjoin edge").unwrap_err().contains("`federate revoke edge` withdraws"));
     assert!(federate(sandbox, "revoke edge").unwrap().contains("withdrawn"));
     assert!(federate(sandbox, "revoke edge").unwrap_err().contains("edge is not a member"));
+
+    let undone = site.hub.try_kubectl("delete namespace federate-system --dry-run=server").unwrap_err();
+    assert!(undone.contains("this is the hub"), "{undone}");
+
+    site.hub.kubectl("delete cluster member-1");
+    assert!(federate(sandbox, "status").unwrap().contains("member-1 has no Cluster"));
+    assert!(federate(sandbox, "unjoin member-1").unwrap_err().contains("invite it again and then unjoin"));
+    assert!(federate(sandbox, "unjoin member-1 --force").unwrap().contains("ClusterRoleBinding"));
+    assert!(!federate(sandbox, "status").unwrap().contains("member-1"));
 }

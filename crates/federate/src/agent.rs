@@ -26,7 +26,7 @@ pub struct InviteArgs {
     #[arg(long, default_value = "1h", value_name = "TIME", value_parser = duration)]
     ttl: Duration,
     /// The agent's image [default: the controller's --agent-image].
-    #[arg(long, value_name = "IMAGE")]
+    #[arg(long, value_name = "IMAGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     image: Option<String>,
     /// The proxy through which the agent dials the hub.
     #[arg(long, value_name = "URL", value_parser = proxy_url)]
@@ -68,7 +68,10 @@ pub async fn invite(hub: &HubArgs, args: InviteArgs) -> Result<()> {
             "# Apply this in {name}. Its Secret has a token that can be used once, until {:.0}.",
             invited.expires
         ),
-        format!("# To remove it, run `federate unjoin {name}`."),
+        format!("# `federate revoke {name}` withdraws it, and `federate unjoin {name}` removes the member."),
+        format!(
+            "# Avoid `kubectl delete -f`, which deletes all of {SYSTEM_NAMESPACE}, other federations' accounts too."
+        ),
     ]);
     for object in &invited.objects {
         page = page.then(Page::lines(["---"])).then(Page::yaml(object)?);

@@ -137,6 +137,8 @@ pub struct Health {
     pub fault: Option<Fault>,
     /// When the first probe of the present run of failures was sent.
     pub failing_since: Option<Instant>,
+    /// When a probe last got through to an agent after the tunnel had been lost, in the present run of failures.
+    pub tunnel_back_at: Option<Instant>,
     /// When the probes of the last outage began to fail, and when that outage ended.
     pub last_outage: Option<(Instant, Instant)>,
     /// The last topology that could be read.
@@ -153,7 +155,7 @@ impl Health {
         if let Some(since) = self.failing_since.filter(|_| !self.ready) {
             self.last_outage = Some((since, Instant::now()));
         }
-        (self.ready, self.fault, self.failing_since) = (true, None, None);
+        (self.ready, self.fault, self.failing_since, self.tunnel_back_at) = (true, None, None, None);
     }
 
     /// Keeps the old region and zones if the new ones are empty. A cluster that has scaled to no nodes has not moved,
@@ -175,6 +177,10 @@ impl Health {
             Reason::Unreachable | Reason::TunnelLost | Reason::Unhealthy | Reason::CredentialRefused
         );
         self.ready &= is_transient && since.elapsed() < timing.offline_after;
+        let was_tunnel_lost = self.fault.as_ref().is_some_and(|known| known.reason == Reason::TunnelLost);
+        if was_tunnel_lost && fault.reason != Reason::TunnelLost {
+            self.tunnel_back_at = Some(sent);
+        }
         // The message varies during one outage, and each new message would be a write to the hub.
         if !is_transient || self.fault.as_ref().is_none_or(|known| known.reason != fault.reason) {
             self.fault = Some(fault);

@@ -216,6 +216,7 @@ fn stored_health(cluster: &Cluster) -> Health {
         ready: ready.status == "True",
         fault: reason.map(|reason| Fault { reason, message: ready.message.clone() }),
         failing_since: None,
+        tunnel_back_at: None,
         last_outage: None,
         topology: Topology {
             version: status.version.clone(),

@@ -16,6 +16,7 @@ mod rotate;
 mod stale_credential;
 mod unjoin;
 
+pub(crate) use agent::invitations;
 pub use agent::{Invite, Invited, Revoked, enrol, invite, revoke};
 pub(crate) use connect::{MemberConnection, connect, connect_all};
 use federate_api::{Cluster, resources::CLUSTER};

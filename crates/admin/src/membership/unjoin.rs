@@ -1,7 +1,9 @@
 //! `federate unjoin`.
 
 use federate_api::{
-    Cluster, Record, Tombstone, check_name,
+    Cluster, ClusterSpec, Record, Tombstone,
+    agent::Agent,
+    check_name,
     conditions::{LEFT, READY},
     keys::{JOINED_TO, LEAVING, MEMBERS_FINALIZER, PLACEMENT, SHARED_BY, SYSTEM_NAMESPACE},
     resources::{CLUSTER, TOMBSTONE},
@@ -19,7 +21,7 @@ use serde_json::{Value, json};
 use super::{
     Error,
     account::Account,
-    agent::{AgentObjects, discard_invitation},
+    agent::{AgentObjects, StoredInvitation, discard_invitation},
     clusters, connect,
     credentials::{credential_key, stored_credential},
     former_members::FormerMembers,
@@ -105,7 +107,7 @@ struct LeavingMember<'a> {
     unjoin: &'a Unjoin<'a>,
     identity: Identity,
     cluster: Cluster,
-    /// The member's Cluster has been deleted, and `cluster` is reconstructed from its credential.
+    /// The member's Cluster has been deleted, and `cluster` is reconstructed from its credential or its invitation.
     is_cluster_deleted: bool,
     secret: Value,
     others: Vec<Cluster>,
@@ -121,13 +123,10 @@ impl<'a> LeavingMember<'a> {
         let is_cluster_deleted = stored.is_none();
         let cluster = match stored {
             Some(cluster) => cluster,
-            None => {
-                let credential = StaleCredential::list(hub, &others, |other| other == name).await?.pop();
-                credential
-                    .ok_or_else(|| super::not_a_member(name))?
-                    .cluster(hub, &identity.federation)
-                    .await?
-            }
+            None => match StaleCredential::list(hub, &others, |other| other == name).await?.pop() {
+                Some(credential) => credential.cluster(hub, &identity.federation).await?,
+                None => invited_cluster(hub, name).await?,
+            },
         };
         let secret = stored_credential(hub, &cluster.spec).await?;
         Ok(Self { hub, unjoin, identity, cluster, is_cluster_deleted, secret, others })
@@ -150,6 +149,12 @@ impl<'a> LeavingMember<'a> {
             return Err(Error::Refused(format!(
                 "work is still owed to {name}: {}; {remedy}, or pass --force",
                 name_some(&pending)
+            )));
+        }
+        if self.is_cluster_deleted && self.cluster.spec.agent.is_some() && !force {
+            return Err(Error::Refused(format!(
+                "{name} has no Cluster, so its agent is not admitted; invite it again and then unjoin it, or pass --force, \
+                 which lists what to delete there"
             )));
         }
         match connect(Some(self.hub), &self.identity, &self.cluster, &self.secret).await {
@@ -251,6 +256,21 @@ impl<'a> LeavingMember<'a> {
         leave::clean_up(member, federation)
             .await
             .map_err(|failure| Error::Refused(format!("its cluster set's objects stay ({failure})")))
+    }
+}
+
+/// Reconstructs the deleted Cluster of a member that had an agent.
+async fn invited_cluster(hub: &Client, name: &str) -> Result<Cluster, Error> {
+    let invitation = StoredInvitation::read(hub, name).await?.invitation;
+    match invitation.cluster_uid {
+        Some(cluster_uid) => Ok(Cluster::new(
+            name,
+            ClusterSpec { agent: Some(Agent::default()), cluster_uid, ..Default::default() },
+        )),
+        None if invitation.is_open() => Err(Error::Refused(format!(
+            "{name} has not joined yet; `federate revoke {name}` withdraws its invitation"
+        ))),
+        None => Err(super::not_a_member(name)),
     }
 }
 

@@ -89,7 +89,9 @@ fn members(all: &[Member], shows_all: bool, lines: &mut Vec<String>) {
 
 fn former_members(names: &[String], lines: &mut Vec<String>) {
     for name in names {
-        lines.push(format!("{name} has no Cluster, but its credential and its account are left; run `federate unjoin {name}`."));
+        lines.push(format!(
+            "{name} has no Cluster, but our account is left in it; run `federate unjoin {name}`."
+        ));
     }
     lines.extend((!names.is_empty()).then(String::new));
 }

@@ -182,6 +182,16 @@ pub fn validating() -> Vec<(Key, Value)> {
             "message": format!("a Helm hook's copies always go with it; to keep them, first remove the annotation {HELM_HOOK}"),
         }],
     });
+    // `kubectl delete -f` of an agent's manifest names this Namespace, and may be run against the hub by mistake.
+    let mut own_namespace = rule("", &["namespaces"], &["DELETE"]);
+    own_namespace["resourceNames"] = json!([SYSTEM_NAMESPACE]);
+    let keep_system = json!({
+        "matchConstraints": {"resourceRules": [own_namespace]},
+        "validations": [{
+            "expression": "false",
+            "message": "this is the hub, and this namespace has the federation's credentials and pending deletions",
+        }],
+    });
     let deny = || json!({"validationActions": ["Deny"]});
     [
         bound(KEEP_ORPHAN, [POLICY, BINDING], keep_orphan, deny()),
@@ -193,6 +203,7 @@ pub fn validating() -> Vec<(Key, Value)> {
             json!({"validationActions": ["Warn"]}),
         ),
         bound("no-api-services.federate.dev", [POLICY, BINDING], no_api_services, deny()),
+        bound("keep-system.federate.dev", [POLICY, BINDING], keep_system, deny()),
         bound(HOOKS_CASCADE, [POLICY, BINDING], hooks_cascade, deny()),
     ]
     .concat()

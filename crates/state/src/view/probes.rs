@@ -22,10 +22,11 @@ pub fn probe_history(
     ProbeHistory {
         is_lost: !health.ready
             && matches!(reason, Some(Reason::Unreachable | Reason::Unhealthy | Reason::TunnelLost)),
-        min_wait: if reason == Some(Reason::TunnelLost) {
-            settings.tunnel_failover_after
-        } else {
-            Duration::ZERO
+        min_wait: match health.tunnel_back_at.zip(health.failing_since) {
+            _ if reason == Some(Reason::TunnelLost) => settings.tunnel_failover_after,
+            // The time without a tunnel says nothing of the API server, which therefore gets its whole time.
+            Some((back, since)) => settings.tunnel_failover_after.min(back - since + settings.failover_after),
+            None => Duration::ZERO,
         },
         failing,
         began: failing.max(stored.map(|offline: Duration| offline + settings.offline_after)),

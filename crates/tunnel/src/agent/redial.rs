@@ -71,11 +71,14 @@ async fn keep_control(control: &Arc<Connection>, closing: &CancellationToken) {
         let ended = control.run(closing).await;
         let verdict = control.verdict.send_replace(None);
         failures = if is_admission(&verdict) { 0 } else { failures + 1 };
-        if verdict.is_none_or(|verdict| verdict.refusal.is_none()) && !closing.is_cancelled() {
+        let is_refused = verdict.is_some_and(|verdict| verdict.refusal.is_some());
+        if !is_refused && !closing.is_cancelled() {
             let why = ended.err().unwrap_or_else(|| "it has closed the connection".into());
             control.shared.record(&control.route, Contact::Failed(why));
         }
-        closing.run_until_cancelled(sleep(delay(failures))).await;
+        // Two agents with two refused routes each must stay within the hub's rate limit, or it would hide the reason.
+        let wait = delay(failures) * if is_refused { 2 } else { 1 };
+        closing.run_until_cancelled(sleep(wait)).await;
     }
 }
 

@@ -33,7 +33,9 @@ fn fingerprint_of(key: &str) -> Option<String> {
 impl Shared {
     /// Stores a route's contact, and logs it if it is news.
     pub fn record(&self, route: &Route, contact: Contact) {
-        if self.contacts.lock().insert(route.clone(), contact.clone()).as_ref() == Some(&contact) {
+        let is_news = self.contacts.lock().insert(route.clone(), contact.clone()).as_ref() != Some(&contact);
+        // A route that has been replaced is open for a moment more, and the hub rightly refuses its key.
+        if !is_news || !self.store.state().routes().any(|wanted| wanted == route) {
             return;
         }
         let (hub, member) = (&*route.hub.url, &*route.name);

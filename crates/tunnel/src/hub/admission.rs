@@ -30,6 +30,9 @@ const LOG_PERIOD: Duration = Duration::from_secs(1);
 /// After how long a verdict that failed, or a join that is unfinished, is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(3);
 
+/// An agent dials with a new key a moment before `federate rotate` has stored that key.
+const NEW_KEY_WAIT: Duration = Duration::from_secs(3);
+
 /// An agent that shows a token.
 pub struct Candidate {
     /// The name that it claims.
@@ -98,14 +101,19 @@ impl Admission {
                 "too many attempts from its address have been refused; it may try again shortly".into()
             );
         }
-        if caller.hello.token.is_none() {
+        let wait = match caller.hello.token {
+            Some(_) => TIMEOUT,
+            None if caller.hello.is_tentative => NEW_KEY_WAIT,
+            None => return Err(self.roster.explain(&name, &key)),
+        };
+        self.enrol(caller).await?;
+        let mut changes = self.roster.changed.subscribe();
+        let is_known = timeout(wait, changes.wait_for(|()| self.roster.admits(&name, &key))).await.is_ok();
+        if !is_known {
             return Err(self.roster.explain(&name, &key));
         }
-        self.enrol(caller).await?;
         self.limiter.lock().refund(address, &name);
-        let mut changes = self.roster.changed.subscribe();
-        let is_known = timeout(TIMEOUT, changes.wait_for(|()| self.roster.admits(&name, &key))).await.is_ok();
-        if is_known { Ok(()) } else { Err(self.roster.explain(&name, &key)) }
+        Ok(())
     }
 
     /// Hands the caller's token in, and forgets it once that has succeeded.

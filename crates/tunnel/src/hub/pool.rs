@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use kube::client::Body;
 use tokio::{
@@ -55,6 +55,14 @@ impl Drop for Unanswered<'_> {
     }
 }
 
+/// Whether another agent may do better. Each has a token of its own, which ends with its pod.
+fn is_agents_fault(answer: &Result<Response<Incoming>, Failure>) -> bool {
+    match answer {
+        Ok(response) => response.status() == StatusCode::UNAUTHORIZED,
+        Err(failure) => !matches!(failure, Failure::NoAgent),
+    }
+}
+
 impl Pool {
     pub fn new() -> Arc<Self> {
         Arc::new(Self(watch::Sender::new(Sessions { open: VecDeque::new(), last_ended: Instant::now() })))
@@ -85,14 +93,11 @@ impl Pool {
         let is_read =
             request.method() == Method::GET && !request.headers().contains_key(http::header::UPGRADE);
         let again = is_read.then(|| (request.uri().clone(), request.headers().clone()));
-        match (self.send_once(request).await, again) {
-            (Err(Failure::Broken | Failure::Agent(_)), Some((uri, headers))) => {
-                let mut request = Request::new(Body::empty());
-                (*request.uri_mut(), *request.headers_mut()) = (uri, headers);
-                self.send_once(request).await
-            }
-            (answer, _) => answer,
-        }
+        let answer = self.send_once(request).await;
+        let Some((uri, headers)) = again.filter(|_| is_agents_fault(&answer)) else { return answer };
+        let mut request = Request::new(Body::empty());
+        (*request.uri_mut(), *request.headers_mut()) = (uri, headers);
+        self.send_once(request).await
     }
 
     async fn send_once(&self, request: Request<Body>) -> Result<Response<Incoming>, Failure> {
@@ -109,7 +114,10 @@ impl Pool {
         let mut unanswered = Unanswered(self, id, Some(Instant::now()));
         let answer = session.send(request).await;
         unanswered.2 = None;
-        answer.inspect_err(|_| self.demote(id))
+        if is_agents_fault(&answer) {
+            self.demote(id);
+        }
+        answer
     }
 
     /// A client that sends every request through this pool.

@@ -31,7 +31,7 @@ use self::{
     selection::{Selection, is_forbidden, unless_forbidden},
 };
 use super::{Inspector, find_resource};
-use crate::CommandError;
+use crate::{CommandError, membership::invitations};
 
 /// Which objects to show.
 #[derive(Clone, Debug, Default)]
@@ -99,6 +99,7 @@ impl StatusReader {
         }
         if self.selection.object.is_none() && matches!(self.source, Source::Live(_)) {
             report.former_members = self.former_members(&clusters).await?;
+            self.add_invitations(&clusters, &mut report).await?;
         }
         if report.objects.is_empty() {
             report.not_found = self.not_found(&report.hub_only).await?;
@@ -133,6 +134,26 @@ impl StatusReader {
             }
             (None, None) => None,
         })
+    }
+
+    /// Adds the invitations that no agent has used yet, and the members with an agent whose Cluster is gone.
+    async fn add_invitations(&self, clusters: &[Cluster], report: &mut Report) -> Result<(), CommandError> {
+        for (name, invitation) in unless_forbidden(invitations(&self.hub).await)?.unwrap_or_default() {
+            let has_cluster = |uid: &String| {
+                clusters.iter().any(|cluster| cluster.name_any() == name || cluster.spec.cluster_uid == *uid)
+            };
+            if invitation.is_open() {
+                let until = invitation.expires;
+                report
+                    .notes
+                    .push(format!("{name} is invited until {until:.0}, and its agent has yet to join."));
+            } else if invitation.cluster_uid.as_ref().is_some_and(|uid| !has_cluster(uid)) {
+                report.former_members.push(name);
+            }
+        }
+        report.former_members.sort();
+        report.former_members.dedup();
+        Ok(())
     }
 
     /// The members whose credential `federate join` stored, and whose Cluster is gone.

@@ -29,7 +29,7 @@ pub struct Report {
     /// Copies that an orphaning delete has left running, sorted like `objects`. They do not count towards health.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub released: Vec<Released>,
-    /// Members whose Cluster was deleted without an `unjoin`, so that their credential and account are left.
+    /// Members whose Cluster was deleted without an `unjoin`, so that our account is left in them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub former_members: Vec<String>,
     /// The error to exit with, when the hub lacks what was asked for and only released copies of it are left.

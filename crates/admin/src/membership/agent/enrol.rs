@@ -80,6 +80,15 @@ async fn register(
     stored: &mut Stored,
 ) -> Result<(), Error> {
     let (present, terms) = (Present::read(hub).await?, stored.invitation.terms.clone());
+    let federation = &*present.identity.federation;
+    let account = Account::new(member, federation);
+    // A binding's role cannot be changed, and kubectl applies the rest of a manifest all the same.
+    if account.is_confined().await? == terms.namespaces.is_empty() {
+        return Err(Error::Refused(format!(
+            "its account's rights are not those of the invitation; {}, and apply the manifest again",
+            AgentObjects::removal(federation)
+        )));
+    }
     let access = ClusterSpec { agent: Some(Agent { keys: vec![key.clone()] }), ..ClusterSpec::default() };
     let applicant = Applicant { name, member, terms: &terms, access, annotations: json!({}) };
     let mut registration = Registration::plan(hub, &present, applicant).await?;
@@ -95,13 +104,17 @@ async fn register(
         }
     }
 
-    if stored.invitation.used_by.is_none()
-        && !stored.update(hub, |invitation| invitation.used_by = Some(key.clone())).await?
-    {
-        return Err(Error::Refused("its invitation has just been used or replaced".into()));
+    let uid = registration.cluster.spec.cluster_uid.clone();
+    let mark_used = |invitation: &mut Invitation| {
+        (invitation.used_by, invitation.cluster_uid) = (Some(key.clone()), Some(uid))
+    };
+    if stored.invitation.used_by.is_none() && !stored.update(hub, mark_used).await? {
+        // The member's other agent has the same key, and may have come first.
+        *stored = Stored::read(hub, name).await?;
+        if stored.invitation.used_by.as_ref() != Some(key) {
+            return Err(Error::Refused("its invitation has just been used or replaced".into()));
+        }
     }
-    let federation = &*present.identity.federation;
-    let account = Account::new(member, federation);
     AgentObjects::of(federation).attach_to(&account, namespaces.as_deref()).await?;
     // The other hub may still reach the member, and yields only to a later time than its own.
     let since = terms.take_over.then(Timestamp::now);

@@ -4,7 +4,7 @@ use federate_api::{
     Key,
     keys::{HUB_ONLY, SYSTEM_NAMESPACE},
 };
-use federate_client::{Client, Verb};
+use federate_client::{Client, Query, Verb};
 use federate_core::{
     kinds::{ConfigMap, Kind},
     model::text,
@@ -24,6 +24,9 @@ pub struct Invitation {
     pub terms: Terms,
     /// The fingerprint of the key that has used the token.
     pub used_by: Option<String>,
+    /// The cluster that has last used an invitation of this name. It tells what a deleted Cluster has left behind.
+    #[serde(rename = "clusterUID")]
+    pub cluster_uid: Option<String>,
     /// The join is finished, so not even that key can use the token again.
     pub is_done: bool,
     /// Namespaces that the member was confined to, and no longer is.
@@ -44,13 +47,24 @@ impl Invitation {
         Some(format!("{why}; run `federate invite {name}` again, and apply what it prints"))
     }
 
+    /// Whether its token can still be used.
+    pub fn is_open(&self) -> bool {
+        !self.is_done && Timestamp::now() < self.expires
+    }
+
+    fn parse(object: &Value) -> Self {
+        serde_json::from_str(text(&object["data"]["invitation"])).unwrap_or_default()
+    }
+
     pub fn is_for(&self, token: &str) -> bool {
         self.token_hash == fingerprint(token.as_bytes())
     }
 }
 
+const PREFIX: &str = "invitation-";
+
 fn key(name: &str) -> Key {
-    ConfigMap.resource().key(SYSTEM_NAMESPACE, &format!("invitation-{name}"))
+    ConfigMap.resource().key(SYSTEM_NAMESPACE, &format!("{PREFIX}{name}"))
 }
 
 /// An invitation, and the ConfigMap that it was read from.
@@ -64,8 +78,7 @@ impl Stored {
     /// One that is missing or damaged accepts no token.
     pub async fn read(hub: &Client, name: &str) -> Result<Self, Error> {
         let object = hub.get(&key(name)).await.map_err(Error::Hub)?.unwrap_or_default();
-        let invitation = serde_json::from_str(text(&object["data"]["invitation"])).unwrap_or_default();
-        Ok(Self { invitation, object, key: key(name) })
+        Ok(Self { invitation: Invitation::parse(&object), object, key: key(name) })
     }
 
     /// Stores a change. Returns false if the invitation has been changed or deleted since it was read.
@@ -99,7 +112,17 @@ pub async fn discard(hub: &Client, name: &str) -> Result<bool, Error> {
     if !object.is_null() {
         hub.discard(&key, &object).await.map_err(Error::Hub)?;
     }
-    Ok(!invitation.is_done && Timestamp::now() < invitation.expires)
+    Ok(invitation.is_open())
+}
+
+/// Every stored invitation, by its member's name.
+pub async fn list(hub: &Client) -> Result<Vec<(String, Invitation)>, federate_client::Error> {
+    let objects = hub.list(&Query::within(ConfigMap.resource(), SYSTEM_NAMESPACE)).await?;
+    let read = |object: &Value| {
+        let name = text(&object["metadata"]["name"]).strip_prefix(PREFIX)?;
+        Some((name.to_owned(), Invitation::parse(object)))
+    };
+    Ok(objects.iter().filter_map(read).collect())
 }
 
 #[cfg(test)]

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::{
     invitation::{self, Invitation, Stored},
     manifest::Manifest,
+    objects::AgentObjects,
 };
 use crate::{
     CommandError as Error,
@@ -66,6 +67,12 @@ pub async fn invite(
     if known.is_some_and(|known| known.spec.namespaces.is_none()) && namespaces.is_some() {
         return Err(Error::Refused(CANNOT_CHANGE_SCOPE.into()));
     }
+    if terms.take_over && namespaces.is_some() {
+        return Err(Error::Refused(format!(
+            "a confined agent may not revoke another hub's tokens; {}, and invite it without --take-over",
+            AgentObjects::removal(&present.identity.federation)
+        )));
+    }
     // Bad labels are refused now, and not in the agent's log.
     let spec = ClusterSpec {
         agent: Some(Agent::default()),
@@ -77,9 +84,9 @@ pub async fn invite(
 
     terms.namespaces = namespaces.clone().unwrap_or_default();
     // The manifest of an earlier invitation may have been applied, and its join left unfinished.
-    let earlier = Some(Stored::read(hub, name).await?.invitation)
-        .filter(|earlier| !earlier.is_done)
-        .unwrap_or_default();
+    let earlier = Stored::read(hub, name).await?.invitation;
+    let cluster_uid = earlier.cluster_uid.clone();
+    let earlier = if earlier.is_done { Invitation::default() } else { earlier };
     let granted = known.and_then(|known| known.spec.namespaces.clone()).into_iter().flatten();
     let mut dropped_namespaces =
         Vec::from_iter(granted.chain(earlier.dropped_namespaces).chain(earlier.terms.namespaces));
@@ -90,6 +97,7 @@ pub async fn invite(
         expires: Timestamp::now().saturating_add(ttl).unwrap_or(Timestamp::MAX),
         old_token: old_token(hub, known).await?.or(earlier.old_token),
         dropped_namespaces,
+        cluster_uid,
         terms,
         ..Invitation::default()
     };

@@ -8,13 +8,14 @@ use federate_api::{
     agent::INVITATION_KEY,
     keys::{JOINED_TO, SYSTEM_NAMESPACE},
 };
-use federate_tunnel::Invitation;
+use federate_tunnel::{Invitation, fingerprint};
 use serde_json::{Value, json};
 
 use super::objects::AgentObjects;
 use crate::membership::rights::{ADMIN_ROLE, AccountKeys, rule};
 
 const HEALTH_PORT: u16 = 9470;
+const INVITED_WITH: &str = "federate.dev/invitation";
 
 pub struct Manifest<'a> {
     pub federation: &'a str,
@@ -81,13 +82,18 @@ impl Manifest<'_> {
         // By default there is a thread for each of the node's cores, each with memory of its own.
         let mut env = vec![json!({"name": "TOKIO_WORKER_THREADS", "value": "2"})];
         env.extend(self.https_proxy.map(|_| proxy));
+        // A pod reads its environment once, so each invitation with a proxy replaces the pods.
+        let mut metadata = json!({"labels": labels});
+        if self.https_proxy.is_some() {
+            metadata["annotations"] = json!({INVITED_WITH: fingerprint(self.invitation.token.as_bytes())});
+        }
         let spread = |key: &str| json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": labels}});
         json!({
             "replicas": 2,
             "revisionHistoryLimit": 1,
             "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
             "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": {
+            "template": {"metadata": metadata, "spec": {
                 "serviceAccountName": account.account.name,
                 "nodeSelector": {"kubernetes.io/os": "linux"},
                 "topologySpreadConstraints": [spread("kubernetes.io/hostname")],

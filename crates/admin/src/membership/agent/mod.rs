@@ -9,7 +9,7 @@ mod manifest;
 mod objects;
 
 pub use enrol::enrol;
-pub use invitation::discard as discard_invitation;
+pub use invitation::{Stored as StoredInvitation, discard as discard_invitation, list as invitations};
 pub use invite::{Invite, Invited, invite};
 pub use keys::{Revoked, revoke, rotate};
 pub use objects::AgentObjects;

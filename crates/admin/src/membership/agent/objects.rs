@@ -3,7 +3,10 @@
 use federate_api::{Key, Resource, agent::secret_name, keys::SYSTEM_NAMESPACE};
 use federate_core::kinds::{Binding, Deployment, Kind, Secret};
 
-use crate::{CommandError as Error, membership::account::Account};
+use crate::{
+    CommandError as Error,
+    membership::{account::Account, rights::AccountKeys},
+};
 
 const ROLE: &Resource = &Resource::new("rbac.authorization.k8s.io", "v1", "Role", "roles");
 
@@ -32,6 +35,15 @@ impl AgentObjects {
             None => vec![&self.secret, &self.deployment],
         };
         account.own(own.into_iter().cloned(), namespaces).await
+    }
+
+    /// How a member's administrator removes the account with all its tokens, and the agent.
+    pub fn removal(federation: &str) -> String {
+        let (binding, agent) = (AccountKeys::of(federation).binding, secret_name(federation));
+        format!(
+            "run `kubectl delete -n {SYSTEM_NAMESPACE} --ignore-not-found --cascade=foreground clusterrolebinding/{} deployment/{agent}` in the member",
+            binding.name
+        )
     }
 
     /// Removes the agent, and leaves the account.

@@ -133,6 +133,23 @@ fn a_lost_tunnel_fails_over_after_five_minutes_and_a_restart_does_not_shorten_th
 }
 
 #[test]
+fn a_server_that_fails_when_its_tunnel_returns_gets_its_whole_time() {
+    run(async |sim| {
+        let web = sim.create(DEPLOYMENT, "web", 6);
+        sim.until_rolled_out(&web).await;
+        sim.rest().await;
+        give_agent(sim, B).await;
+        sim.set_fault(B, NetworkFault::Down);
+        wait(100).await;
+        sim.set_fault(B, NetworkFault::Status(500));
+        wait(25).await;
+        assert_eq!((sim.cluster_reason(B, "Ready"), sim.has_moved()), ("Unhealthy".into(), false));
+        wait(15).await;
+        assert_eq!(sim.split(&web), [3, 2, 3]);
+    });
+}
+
+#[test]
 fn a_server_that_fails_behind_its_agent_fails_over_as_usual_and_a_revoked_key_never_does() {
     run(async |sim| {
         let web = sim.create(DEPLOYMENT, "web", 6);

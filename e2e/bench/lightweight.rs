@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     convert::Infallible,
+    error::Error,
     net::{Ipv4Addr, SocketAddr},
     sync::{
         Arc,
@@ -20,7 +21,7 @@ use federate_api::keys::{KUBECONFIG, SYSTEM_NAMESPACE};
 use federate_client::Client;
 use futures::{StreamExt, channel::mpsc, stream};
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Bytes, Frame, Incoming};
+use hyper::body::{Body, Bytes, Frame};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -160,7 +161,10 @@ impl State {
         events.map(|text| Ok(Frame::data(text.into()))).boxed()
     }
 
-    async fn answer(&self, request: http::Request<Incoming>) -> Result<http::Response<StreamBody<Chunks>>> {
+    async fn answer(
+        &self,
+        request: http::Request<impl Body<Error: Error + Send + Sync + 'static>>,
+    ) -> Result<http::Response<StreamBody<Chunks>>> {
         let delay = *self.delay.lock();
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
@@ -240,12 +244,17 @@ impl Lightweight {
         })
     }
 
-    /// A client of one member.
-    pub async fn client(&self, name: &str) -> Result<Client> {
-        let mut kubeconfig = self.kubeconfig(name);
-        kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{}", self.address).into();
-        let file = serde_json::from_value(kubeconfig)?;
-        Ok(Client::connect(kube::Config::from_custom_kubeconfig(file, &Default::default()).await?)?)
+    /// A client of one member that needs no socket. Hundreds of agents and their API servers would run out of them in one
+    /// process.
+    pub fn client(&self, name: &str) -> Result<Client> {
+        let (state, token) = (self.state.clone(), http::HeaderValue::try_from(format!("Bearer {name}"))?);
+        let service = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
+            request.headers_mut().insert(http::header::AUTHORIZATION, token.clone());
+            let state = state.clone();
+            async move { state.answer(request).await }
+        });
+        let client = kube::Client::new(service, "default");
+        Ok(Client::over(client.clone(), client))
     }
 
     /// Gives a member the Secret of an agent that has this state.

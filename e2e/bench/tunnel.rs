@@ -99,7 +99,7 @@ async fn enrol(hub: &Cluster, fleet: &Lightweight, endpoint: &Endpoint, name: St
     let spec = json!({"agent": {"keys": [PrivateKey::parse(&key)?.fingerprint()]}, "clusterUID": name});
     hub.create(&CLUSTER.key("", &name), json!({"spec": spec})).await?;
     fleet.set_agent_state(&name, &json!({"current": {"name": name, "hub": endpoint, "key": key}}));
-    Ok(Arc::new(Agent::new(&fleet.client(&name).await?, SECRET.key(SYSTEM_NAMESPACE, AGENT_SECRET))))
+    Ok(Arc::new(Agent::new(&fleet.client(&name)?, SECRET.key(SYSTEM_NAMESPACE, AGENT_SECRET))))
 }
 
 async fn redial(sandbox: &Sandbox, count: usize) -> Result<Redial> {
@@ -144,9 +144,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { objects, direct, tunnelled, redial } = self;
         writeln!(f, "{objects} Deployments on {MEMBERS} members, the median of {ROUNDS} sandboxes each\n")?;
-        let figures: [(_, fn(&Run) -> Duration); 2] =
-            [("until every copy exists", |run| run.load), ("for one edit", |run| run.edit)];
-        for (what, figure) in figures {
+        for (index, what) in ["until every copy exists", "for one edit"].into_iter().enumerate() {
+            let figure = |run: &Run| [run.load, run.edit][index];
             let all = [direct, tunnelled].map(|runs| Vec::from_iter(runs.iter().map(figure)));
             let [direct, tunnelled] = all.clone().map(|mut times| median(&mut times));
             let ratio = tunnelled.div_duration_f64(direct);

@@ -4,8 +4,8 @@
 //! attempt it enqueues the object for a reconcile, and it delays the next action if that repeats the last one. The same
 //! delay slows the repairs of a copy that something in the member keeps changing.
 //!
-//! First copies wait in a backlog, which every other action overtakes. So while a new member is being filled, an edit
-//! waits only for the requests that are in flight, and a waiting copy costs little memory.
+//! First copies wait in a backlog, which every other action overtakes. The backlog also leaves one request slot free.
+//! So while a new member is being filled, an edit waits for no first copy, and a waiting copy costs little memory.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -30,6 +30,8 @@ use super::writer::LiveWriter;
 
 /// The limit on requests in flight to all members, each of which needs a connection. Every member gets an equal share.
 const FLEET_CONCURRENCY: usize = 1024;
+/// With fewer slots than this, keeping one free would slow a backlog by a third or more.
+const MIN_SLOTS_TO_RESERVE: usize = 4;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(30) };
 /// How many times a copy is repaired with no delay, before it is reported as contested.
 const UNDELAYED_REPAIRS: u32 = 5;
@@ -147,8 +149,9 @@ impl MemberQueue {
         true
     }
 
-    /// The next object to act on. Cancel-safe.
-    async fn next(&self) -> Key {
+    /// The next object to act on, while `running` of the member's `slots` are taken. Cancel-safe.
+    async fn next(&self, running: usize, slots: usize) -> Key {
+        let reserved = usize::from(slots >= MIN_SLOTS_TO_RESERVE);
         let from_backlog = async {
             loop {
                 let first = self.backlog.lock().pop_front();
@@ -167,7 +170,7 @@ impl MemberQueue {
         tokio::select! {
             biased;
             delivery = self.scheduled.next() => delivery.key().clone(),
-            key = from_backlog => key,
+            key = from_backlog, if running + reserved < slots => key,
         }
     }
 
@@ -260,10 +263,11 @@ impl MemberQueue {
         loop {
             let share = FLEET_CONCURRENCY / triggers.hub.clusters.len().max(1);
             let concurrency = writer.view.settings.member_concurrency.min(share).max(1);
+            let taken = running.len();
             tokio::select! {
                 biased;
                 Some(()) = running.next() => {}
-                key = self.next(), if running.len() < concurrency => running.push(attempt(key)),
+                key = self.next(taken, concurrency), if taken < concurrency => running.push(attempt(key)),
             }
         }
     }
@@ -350,7 +354,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn an_edit_and_an_update_overtake_first_copies() {
+    async fn an_edit_and_an_update_overtake_first_copies_and_have_a_slot_kept_free() {
         let (queue, key) = (MemberQueue::default(), |name| Resource::NAMESPACE.key("", name));
         let manifest = Arc::new(Manifest::from_hub(&Namespace, serde_json::json!({}), "prod"));
         let apply = |uid: Option<&str>| Action::Apply {
@@ -365,13 +369,17 @@ mod tests {
         {
             queue.submit(&key(name), 0, apply(uid), is_urgent);
         }
-        for name in ["b", "update", "a"] {
-            assert_eq!(queue.next().await, key(name));
+        for (name, running) in [("b", 15), ("update", 15), ("a", 14)] {
+            if name == "a" {
+                let into_last_slot = tokio::time::timeout(Duration::from_secs(1), queue.next(15, 16));
+                assert!(into_last_slot.await.is_err());
+            }
+            assert_eq!(queue.next(running, 16).await, key(name));
             let (action, _) = queue.begin(&key(name)).unwrap();
             queue.end(&key(name), &action, Outcome::Applied);
         }
         for (wait, remembered) in [(FIRST_COPY_TTL, 1), (ATTEMPT_TTL, 0)] {
-            assert!(tokio::time::timeout(wait, queue.next()).await.is_err());
+            assert!(tokio::time::timeout(wait, queue.next(0, 1)).await.is_err());
             queue.sweep();
             assert_eq!(queue.objects.lock().len(), remembered);
         }

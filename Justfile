@@ -4,7 +4,7 @@ default:
 
 # Start a local hub, three members and the controller.
 up *flags:
-    cargo run --release -- up {{ flags }}
+    cargo sandbox up {{ flags }}
 
 # Format the code.
 fmt:

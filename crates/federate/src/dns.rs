@@ -191,7 +191,9 @@ impl Args {
             ProviderName::GoogleClouddns => Arc::new(
                 providers::CloudDns::from_environment(self.project.clone().unwrap_or_default(), zone).await?,
             ),
-            _ => bail!("this build of federate lacks that DNS provider; build it with its default features"),
+            _ => bail!(
+                "this build of federate lacks that DNS provider; use a release, or build it with `cargo build --release`"
+            ),
         })
     }
 }

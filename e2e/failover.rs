@@ -167,7 +167,10 @@ fn a_drain_moves_what_may_move() {
     s.members[0].kubectl("create quota none --hard=pods=0");
     s.members[0].await_field("resourcequotas/none", "/status/hard/pods", "0");
     let stuck = || s.federate("drain member-2 --timeout 5s").unwrap_err();
-    await_text(stuck, "Deployment drain/web (1, waiting for replacements or DNS)");
+    await_text(
+        stuck,
+        "Deployment drain/web (1, waiting for replacements: member-1 has 3 of 4 available, and cannot make pods: ",
+    );
     block_on(sandbox.kill_controller()).unwrap();
     block_on(sandbox.start_controller(FLAGS)).unwrap();
     s.assert_settled();

@@ -1,6 +1,6 @@
 //! The gateway: members' pods through the hub's kubeconfig.
 
-mod access;
+pub mod access;
 pub mod kubelet;
 mod outages;
 mod pods;

@@ -39,4 +39,5 @@ mod sets;
 mod status;
 mod support;
 mod tenancy;
+mod ui;
 mod workloads;

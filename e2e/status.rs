@@ -267,6 +267,23 @@ fn released_copies_are_listed_and_pruned_only_on_request() {
 }
 
 #[test]
+fn one_member_is_judged_by_its_own_copies() {
+    let s = Scenario::shared("one-member");
+    s.set_default_placement("duplicated");
+    s.await_copies(&s.ns());
+    s.members[1].apply(&config_map("taken", "theirs"));
+    s.hub.apply(&config_map("taken", "ours"));
+    await_eq(|| states(&s, "--member member-2"), ["taken: Conflict"]);
+    await_eq(|| states(&s, "--member member-1"), ["taken: InSync"]);
+    let [well, unwell] =
+        ["member-1", "member-2"].map(|name| status(&s, &format!("-n one-member --member {name}")));
+    assert_eq!((well.0, unwell.0), (0, 3), "{well:?} {unwell:?}");
+    assert!(!well.1.contains("member-2") && well.1.contains("Members: 1 of 1 ready"), "{}", well.1);
+    let (code, printed) = status(&s, "--member member-9");
+    assert!(code == 1 && printed.contains("member-9 is not a member"), "{printed}");
+}
+
+#[test]
 fn a_tenants_text_controls_no_terminal_and_forges_no_line() {
     let s = Scenario::shared("hostile");
     let role = object("rbac.authorization.k8s.io/v1", "Role", "a\x1b[2J\u{202e}\nforged", json!({}));

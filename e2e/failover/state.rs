@@ -75,7 +75,10 @@ fn a_drain_replaces_the_pods_that_autoscalers_run() {
     s.members[0].kubectl("create quota some --hard=pods=6");
     s.members[0].await_field("resourcequotas/some", "/status/used/pods", "6");
     let stuck = || s.federate("drain member-2 --timeout 2s").unwrap_err();
-    await_text(stuck, "Deployment autoscaled/ours (3, waiting for replacements or DNS)");
+    await_text(
+        stuck,
+        "Deployment autoscaled/ours (3, waiting for replacements: member-1 has 3 of 6 available",
+    );
     await_eq(|| both.map(|workload| s.split(workload)), [[6, 3], [5, 3]]);
 
     s.members[0].kubectl("delete quota some");

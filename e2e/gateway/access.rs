@@ -10,7 +10,7 @@ use crate::support::{
 };
 
 /// The gateway as a new account reaches it, with a token and this role in the scenario's namespace.
-fn account(s: &Scenario<'_>, role: &str) -> Cluster {
+pub fn account(s: &Scenario<'_>, role: &str) -> Cluster {
     let name = format!("{}-{role}", s.namespace);
     Cluster::new(s.sandbox, "hub", "federate-system").kubectl(&format!("create serviceaccount {name}"));
     s.hub.kubectl(&format!(

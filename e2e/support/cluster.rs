@@ -20,7 +20,7 @@ pub struct Cluster {
     pub name: String,
     namespace: String,
     kubectl: PathBuf,
-    kubeconfig: PathBuf,
+    pub kubeconfig: PathBuf,
     client: kube::Client,
 }
 

@@ -11,6 +11,7 @@ pub mod hub_move;
 pub mod inspect;
 mod journal;
 pub mod membership;
+pub mod overview;
 mod pause;
 mod progress;
 pub mod rollout;

@@ -68,8 +68,8 @@ impl Selection {
         })
     }
 
-    /// The selected releases. It fails if no selected policy has a rollout.
-    pub async fn read(&self, hub: &Client) -> Result<Vec<PolicyRelease>, CommandError> {
+    /// The selected policies that have a rollout.
+    pub(crate) async fn policies(&self, hub: &Client) -> Result<Vec<(Key, Value)>, CommandError> {
         let namespace = self.namespace.as_deref().unwrap_or_default();
         let own = hub.list(&Query::within(PLACEMENT, namespace)).await.map_err(CommandError::Hub)?;
         let shared = match hub.list(&Query::within(CLUSTER_PLACEMENT, "")).await {
@@ -80,9 +80,12 @@ impl Selection {
             [(PLACEMENT, own), (CLUSTER_PLACEMENT, shared)].into_iter().flat_map(|(resource, objects)| {
                 objects.into_iter().filter_map(move |object| Some((resource.key_of(&object)?, object)))
             });
-        let staging = Vec::from_iter(
-            keyed.filter(|(key, object)| self.names(key) && object["spec"]["rollout"].is_object()),
-        );
+        Ok(keyed.filter(|(key, object)| self.names(key) && object["spec"]["rollout"].is_object()).collect())
+    }
+
+    /// The selected releases. It fails if no selected policy has a rollout.
+    pub async fn read(&self, hub: &Client) -> Result<Vec<PolicyRelease>, CommandError> {
+        let staging = self.policies(hub).await?;
         if staging.is_empty() {
             let which = self.policy.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
             let place = self
@@ -92,7 +95,11 @@ impl Selection {
                 .unwrap_or_default();
             return Err(CommandError::Refused(format!("there is no policy{which} with a rollout{place}")));
         }
-        let releases = staging.into_iter().flat_map(|(policy, stored)| {
+        Ok(self.releases_of(staging))
+    }
+
+    pub(crate) fn releases_of(&self, policies: Vec<(Key, Value)>) -> Vec<PolicyRelease> {
+        let releases = policies.into_iter().flat_map(|(policy, stored)| {
             let all = PlacementStatus::deserialize(&stored["status"]).unwrap_or_default().releases;
             all.into_iter().map(move |status| PolicyRelease {
                 policy: policy.clone(),
@@ -100,9 +107,9 @@ impl Selection {
                 stored: stored.clone(),
             })
         });
-        Ok(releases
-            .filter(|release| self.namespace.is_none() || release.status.namespace == namespace)
-            .collect())
+        releases
+            .filter(|release| self.namespace.as_ref().is_none_or(|own| *own == release.status.namespace))
+            .collect()
     }
 
     /// The one release that is under way or has halted. With an `id`, it must be that one.

@@ -165,6 +165,11 @@ pub trait Transport: Send + Sync {
         Box::pin(async { Err(Error::Unreachable("it is not reached over HTTP".into())) })
     }
 
+    /// The same server, asked so that a gateway shows members' objects among the hub's.
+    fn with_members_objects(&self) -> Option<Arc<dyn Transport>> {
+        None
+    }
+
     /// The API server that this one serves below a path, if it is reached over HTTP.
     fn below(&self, _prefix: &str) -> Option<Arc<dyn Transport>> {
         None
@@ -221,6 +226,12 @@ impl Client {
     /// A clone that is delayed only by the 429s of its own requests. Meant for probes and Lease renewals.
     pub fn with_own_throttle(&self) -> Self {
         Self { throttled_until: Arc::default(), ..self.clone() }
+    }
+
+    /// A client to which a gateway shows members' pods, as it does to kubectl.
+    pub fn with_members_objects(&self) -> Self {
+        let transport = self.transport.with_members_objects().unwrap_or_else(|| self.transport.clone());
+        Self { transport, ..self.clone() }
     }
 
     /// A client of the same server whose watches last this long, in whole seconds.
@@ -348,7 +359,12 @@ impl Client {
     }
 
     /// Visits a consistent list page by page, and returns its resource version. An item with no name is left out.
-    pub async fn visit(&self, query: &Query, mut each: impl FnMut(Value)) -> Result<u64, Error> {
+    pub async fn visit(&self, query: &Query, each: impl FnMut(Value)) -> Result<u64, Error> {
+        version_of(&self.visit_pages(query, each).await?)
+    }
+
+    /// Like [`Client::visit`], but returns what is left of the last page. A gateway's versions are not numbers.
+    pub async fn visit_pages(&self, query: &Query, mut each: impl FnMut(Value)) -> Result<Value, Error> {
         let (mut resume, mut limit) = (None, PAGE_SIZE);
         let is_named = |item: &Value| {
             let is_named = item["metadata"]["name"].as_str().is_some_and(|name| !name.is_empty());
@@ -373,7 +389,7 @@ impl Client {
             }
             match page["metadata"]["continue"].as_str() {
                 Some(token) if !token.is_empty() => resume = Some(token.to_owned()),
-                _ => return version_of(&page),
+                _ => return Ok(page),
             }
         }
         Err(Error::Malformed)

@@ -28,8 +28,8 @@ const MAX_RESPONSE_BYTES: usize = 20 << 20;
 
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
-/// Has a gateway pass a request to the hub as it is. The controller and the commands never want members' objects among the
-/// hub's.
+/// Has a gateway pass a request to the hub as it is. The controller and most commands do not want members' objects among
+/// the hub's.
 pub const HUB_ONLY_HEADER: HeaderName = HeaderName::from_static("federate-hub-only");
 
 #[derive(Clone)]
@@ -37,6 +37,8 @@ struct Http {
     credential: Arc<Credential>,
     /// Goes before every path.
     prefix: String,
+    /// Every request has [`HUB_ONLY_HEADER`].
+    is_hub_only: bool,
     /// The server's authorities in DER, as they were at the start.
     roots: Option<Vec<Vec<u8>>>,
     /// The file that has the current authorities, if they may change.
@@ -68,7 +70,6 @@ impl Client {
         // kube would retry 429 and 503 for minutes, hiding an outage from the caller's own backoff.
         config.default_retry = false;
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(FIELD_MANAGER)));
-        config.headers.push((HUB_ONLY_HEADER, HeaderValue::from_static("true")));
         let (roots, roots_file) = (config.root_cert.clone(), config.root_cert_file.clone());
         let credential = match ExecAuth::take_from(&mut config)? {
             Some(auth) => Credential::Plugin(Box::new(auth)),
@@ -80,6 +81,7 @@ impl Client {
         Ok(Self::new(Arc::new(Http {
             credential: credential.into(),
             prefix: String::new(),
+            is_hub_only: true,
             roots,
             roots_file,
         })))
@@ -88,7 +90,31 @@ impl Client {
     /// A client whose requests go out through `requests`, but for those of [`Client::exchange`], which take `streams`.
     pub fn over(requests: kube::Client, streams: kube::Client) -> Self {
         let credential = Credential::Remote { requests, streams }.into();
-        Self::new(Arc::new(Http { credential, prefix: String::new(), roots: None, roots_file: None }))
+        Self::new(Arc::new(Http {
+            credential,
+            prefix: String::new(),
+            is_hub_only: false,
+            roots: None,
+            roots_file: None,
+        }))
+    }
+
+    /// The last lines that a container has logged, of at most `max_bytes`.
+    pub async fn log_tail(
+        &self,
+        pod: &Key,
+        container: &str,
+        lines: i64,
+        max_bytes: i64,
+    ) -> Result<Vec<u8>, Error> {
+        let params = kube::api::LogParams {
+            container: Some(container.into()),
+            tail_lines: Some(lines),
+            limit_bytes: Some(max_bytes),
+            ..Default::default()
+        };
+        let request = collection(pod.resource, &pod.namespace).logs(&pod.name, &params);
+        collect(successful(self.exchange(request.map_err(kube::Error::BuildRequest)?).await?).await?).await
     }
 
     /// Posts nothing to a path outside any collection, and reads the answer.
@@ -103,6 +129,9 @@ impl Http {
         if !self.prefix.is_empty() {
             *request.uri_mut() =
                 format!("{}{}", self.prefix, request.uri()).parse().map_err(|_| Error::Malformed)?;
+        }
+        if self.is_hub_only {
+            request.headers_mut().insert(HUB_ONLY_HEADER, HeaderValue::from_static("true"));
         }
         let auth = match &*self.credential {
             Credential::Fixed(client) | Credential::Remote { requests: client, .. } => {
@@ -231,6 +260,10 @@ impl Transport for Http {
 
     fn below(&self, prefix: &str) -> Option<Arc<dyn Transport>> {
         Some(Arc::new(Self { prefix: prefix.into(), ..self.clone() }))
+    }
+
+    fn with_members_objects(&self) -> Option<Arc<dyn Transport>> {
+        Some(Arc::new(Self { is_hub_only: false, ..self.clone() }))
     }
 
     fn authorities(&self) -> Option<String> {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::{kubeconfig::HubArgs, run::duration, say};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// Keeps a progress line short. Further workloads are only counted.
+/// Keeps the last line short. Further workloads are only counted.
 const MAX_NAMED_WORKLOADS: usize = 5;
 
 #[derive(clap::Args)]
@@ -51,51 +51,52 @@ pub async fn drain(hub: &HubArgs, Args { name, force, timeout }: Args) -> Result
     set_maintenance(&hub, &name, Maintenance::Draining(drain)).await?;
     say(format!("{name} cordoned"));
 
-    let mut shown = String::new();
+    let mut shown = Vec::new();
     loop {
         sleep(POLL_INTERVAL).await;
-        let (duplicated, divided): (Vec<_>, Vec<_>) = inspector
-            .remaining(&name, drain)
-            .into_iter()
-            .partition(|left| left.obstacle == Obstacle::Duplicated);
+        let remaining = inspector.remaining(&name, drain).await.into_iter();
+        let (duplicated, divided): (Vec<_>, Vec<_>) =
+            remaining.partition(|left| left.obstacle == Obstacle::Duplicated);
         if divided.is_empty() {
             say(format!("{name} drained"));
             if !duplicated.is_empty() {
-                say(format!("Still running there: {}", describe(&duplicated)));
+                say(format!("Still running there: {}", summarise(&duplicated)));
             }
             return Ok(());
         }
-        let progress = describe(&divided);
+        if divided != shown {
+            let replicas: u64 = divided.iter().map(|left| u64::from(left.replicas)).sum();
+            say(format!("{replicas} to go"));
+            divided
+                .iter()
+                .filter(|left| !shown.contains(*left))
+                .for_each(|left| say(format!("  {}", describe(left))));
+        }
         if divided.iter().all(|left| matches!(left.obstacle, Obstacle::Manual | Obstacle::Frozen)) {
-            bail!("{name} still runs {progress}; pass --force if it is safe to run them elsewhere");
+            bail!(
+                "{name} still runs {}; pass --force if it is safe to run them elsewhere",
+                summarise(&divided)
+            );
         }
         if Instant::now() >= deadline {
-            bail!("{name} still runs {progress}; the drain goes on, and `federate uncordon {name}` ends it");
+            bail!(
+                "{name} still runs {}; the drain goes on, and `federate uncordon {name}` ends it",
+                summarise(&divided)
+            );
         }
-        if progress != shown {
-            let replicas: u64 = divided.iter().map(|left| u64::from(left.replicas)).sum();
-            say(format!("{replicas} to go: {progress}"));
-            shown = progress;
-        }
+        shown = divided;
     }
 }
 
-fn describe(remaining: &[Remaining]) -> String {
-    let one = |left: &Remaining| {
-        let why = match left.obstacle {
-            Obstacle::NoDestination => "no other member has taken them",
-            Obstacle::Replacements => "waiting for replacements or DNS",
-            Obstacle::Stopping => "stopping",
-            Obstacle::Manual => "failover is Manual",
-            Obstacle::Frozen => "failover is frozen",
-            Obstacle::Duplicated => "duplicated",
-        };
-        format!("{} ({}, {why})", left.workload, left.replicas)
-    };
+fn describe(left: &Remaining) -> String {
+    format!("{} ({}, {})", left.workload, left.replicas, left.obstacle)
+}
+
+fn summarise(remaining: &[Remaining]) -> String {
     let more = remaining
         .len()
         .checked_sub(MAX_NAMED_WORKLOADS)
         .filter(|more| *more > 0)
         .map(|more| format!("{more} more"));
-    remaining.iter().take(MAX_NAMED_WORKLOADS).map(one).chain(more).collect::<Vec<_>>().join(", ")
+    remaining.iter().take(MAX_NAMED_WORKLOADS).map(describe).chain(more).collect::<Vec<_>>().join(", ")
 }

@@ -29,6 +29,7 @@ mod signals;
 #[path = "../../../e2e/compatibility/snapshot.rs"]
 mod snapshot;
 mod status;
+mod ui;
 
 use std::{path::Path, process::ExitCode};
 
@@ -109,9 +110,13 @@ enum Command {
     #[command(after_help = examples(&[
         "federate status",
         "federate status deployment/web -n shop    # with its failing pods",
+        "federate status --member eu",
         "federate status -n shop -o json",
     ]))]
     Status(status::Args),
+    /// Show the fleet in a browser. The page is read-only, and has your own rights.
+    #[command(after_help = examples(&["federate ui", "federate ui -n shop --listen 127.0.0.1:8080"]))]
+    Ui(ui::Args),
     /// Show orphans and released copies, and delete the orphans.
     #[command(after_help = examples(&["federate prune --dry-run", "federate prune --member eu -n shop --yes", "federate prune -n shop --released"]))]
     Prune(prune::Args),
@@ -208,6 +213,7 @@ async fn main() -> ExitCode {
         Command::Unjoin(args) => membership::unjoin(&hub, args).await,
         Command::Rotate(args) => membership::rotate(&hub, args).await,
         Command::Status(args) => status::status(&hub, args).await.map(|exit_code| code = exit_code),
+        Command::Ui(args) => ui::ui(&hub, args).await,
         Command::Prune(args) => prune::prune(&hub, args).await,
         Command::Plan(args) => plan::plan(&hub, args).await,
         Command::Approve(args) => approve::approve(&hub, args).await,

@@ -62,6 +62,17 @@ pub struct Held {
     change: Change,
 }
 
+impl Held {
+    /// Whether the change is to this namespace, or to an object in it.
+    pub fn is_in(&self, namespace: &str) -> bool {
+        let key = match &self.change {
+            Change::Placement { key, .. } => key,
+            Change::Tombstone { tombstone, .. } => &tombstone.of,
+        };
+        namespace == if key.is_namespace() { &*key.name } else { &*key.namespace }
+    }
+}
+
 enum Change {
     Placement { key: Key, removed: String },
     Tombstone { tombstone: Arc<CachedTombstone>, members: Vec<String> },

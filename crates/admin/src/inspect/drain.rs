@@ -1,11 +1,20 @@
 //! Cordons and drains a member, and reports which replicas it still has.
 
+use std::fmt;
+
 use federate_api::{
-    Drain, Key, Mode, check_name,
+    Drain, Key, Mode, Record, check_name,
     conditions::{FAILOVER, FROZEN},
+    keys::PAUSED,
     resources::CLUSTER,
 };
 use federate_client::{Client, Verb};
+use federate_core::{
+    kinds::{Kind, Service},
+    plan::{MemberView, Snapshot},
+    relations,
+};
+use federate_state::{leader, pause::PauseState};
 use serde_json::json;
 
 use super::Inspector;
@@ -13,6 +22,8 @@ use crate::{
     CommandError,
     membership::{federation_name, not_a_member},
 };
+
+const MAX_NAMED_MEMBERS: usize = 3;
 
 /// Whether a member takes and keeps replicas.
 #[derive(Clone, Copy, Debug)]
@@ -45,12 +56,14 @@ pub async fn set_maintenance(
 }
 
 /// Why a workload still has replicas in a member that is being drained.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
-    /// No other member has been given the replicas: none can take them, or the controller is not running.
-    NoDestination,
-    /// The replacements are not available yet, or DNS may still send clients to this member.
-    Replacements,
+    /// No other member has been given the replicas, for this reason.
+    NoDestination(String),
+    /// What the members that have been given the replicas are still short of, one phrase for each.
+    Replacements(Vec<String>),
+    /// The replacements are available, but DNS may still send clients to this member.
+    Dns,
     /// The replicas have been replaced, and are stopping.
     Stopping,
     /// The workload's failover is manual, so only a forced drain moves it.
@@ -59,6 +72,24 @@ pub enum Obstacle {
     Frozen,
     /// The workload runs whole in each member, and is never evicted.
     Duplicated,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Replacements(short) => {
+                let named = short[..short.len().min(MAX_NAMED_MEMBERS)].join("; ");
+                let more = if short.len() > MAX_NAMED_MEMBERS { "; and more" } else { "" };
+                return write!(f, "waiting for replacements: {named}{more}");
+            }
+            Self::NoDestination(why) => why,
+            Self::Dns => "waiting for DNS to stop sending clients there",
+            Self::Stopping => "stopping",
+            Self::Manual => "failover is Manual",
+            Self::Frozen => "failover is frozen",
+            Self::Duplicated => "duplicated",
+        })
+    }
 }
 
 /// A workload that still has replicas in a member.
@@ -74,8 +105,8 @@ pub struct Remaining {
 
 impl Inspector {
     /// The workloads that still have replicas in a member that is being drained.
-    pub fn remaining(&self, member: &str, drain: Drain) -> Vec<Remaining> {
-        let hub = &self.view.hub;
+    pub async fn remaining(&self, member: &str, drain: Drain) -> Vec<Remaining> {
+        let (hub, standstill) = (&self.view.hub, self.standstill().await);
         let is_frozen = hub
             .clusters
             .all()
@@ -87,13 +118,14 @@ impl Inspector {
             let total = object.total().filter(|_| object.manifest.is_some())?;
             let copy = handle.as_ref().and_then(|handle| handle.get(&workload).present().cloned());
             let running = copy.map_or(0, |copy| copy.rollout.replicas.max(copy.replicas.unwrap_or(1)));
-            // Nothing moves the pods of a workload whose record cannot be read.
             if let Some(Err(_)) = object.record {
-                let obstacle = Obstacle::NoDestination;
+                let obstacle = Obstacle::NoDestination("its placement record cannot be read".into());
                 return (running > 0).then_some(Remaining { workload, replicas: running, obstacle });
             }
             let record = object.record().filter(|record| record.concerns(member))?;
             let (share, surplus) = (record.share(member, total), record.surplus_in(member));
+            let replicas =
+                Some(running.max(share.saturating_add(surplus))).filter(|replicas| *replicas > 0)?;
             let is_with_volumes = record.volumes_in.as_ref().is_some_and(|names| names.len() == 1)
                 || (record.application.is_some() && record.hosts.is_some());
             let is_manual = record.manual || record.mode == Mode::Duplicated;
@@ -102,13 +134,70 @@ impl Inspector {
                 Mode::Duplicated if share > 0 && !is_with_volumes => Obstacle::Duplicated,
                 _ if share > 0 && drain == Drain::Safe && is_manual => Obstacle::Manual,
                 _ if share > 0 && drain == Drain::Safe && is_frozen => Obstacle::Frozen,
-                _ if share > 0 => Obstacle::NoDestination,
-                _ if surplus > 0 => Obstacle::Replacements,
-                _ => Obstacle::Stopping,
+                _ if share == 0 && surplus == 0 && standstill.is_none() => Obstacle::Stopping,
+                _ => match standstill {
+                    Some(why) => Obstacle::NoDestination(why.into()),
+                    None => {
+                        let snapshot =
+                            self.view.snapshot(&workload, hub.kind_of(&workload)?, |_, _| Default::default());
+                        let dependencies = relations::dependencies(&**hub, &workload, &object);
+                        let has_service =
+                            dependencies.iter().any(|(key, _)| key.resource == Service.resource());
+                        // DNS keeps only the last pod, and only one that a Service leads to.
+                        let last =
+                            if has_service && surplus == 1 { Obstacle::Dns } else { Obstacle::Stopping };
+                        obstacle_to_move(&snapshot, record, member, total).unwrap_or(last)
+                    }
+                },
             };
-            let replicas = running.max(share.saturating_add(surplus));
-            (replicas > 0).then_some(Remaining { workload, replicas, obstacle })
+            Some(Remaining { workload, replicas, obstacle })
         });
         remaining.collect()
     }
+
+    /// Why no workload moves at all, if that is so.
+    async fn standstill(&self) -> Option<&'static str> {
+        let hub = &self.view.ungated_client;
+        if PauseState::get(hub).await.is_ok_and(|state| state.is_paused()) {
+            return Some("the federation is paused");
+        }
+        let leader = leader::current(hub, jiff::Timestamp::now()).await;
+        leader.is_ok_and(|leader| leader.is_none()).then_some("no controller is running")
+    }
+}
+
+/// What keeps a workload's share or surplus in the member `drained`, while a controller is at work. `None` once it is replaced.
+fn obstacle_to_move(snapshot: &Snapshot, record: &Record, drained: &str, total: u32) -> Option<Obstacle> {
+    if snapshot.is_paused() {
+        return Some(Obstacle::NoDestination(format!("it is paused by the annotation {PAUSED}")));
+    }
+    let others = || snapshot.members.iter().filter(|member| *member.name != *drained);
+    let plan = federate_core::plan_as_recorded(snapshot);
+    let shortfall = |member: &MemberView| {
+        let (name, copy) = (&member.name, member.last_known.as_deref());
+        let handed_over = record.handover.as_ref().and_then(|handover| handover.replicas.get(&**name));
+        let wanted = handed_over.copied().unwrap_or_else(|| record.share(name, total));
+        let available = copy.map_or(0, |copy| copy.rollout.available);
+        let problem = plan.blocked.iter().find(|(blocked, _)| blocked == name).map(|(_, problem)| problem);
+        let problem = problem.or(member.dependencies.problem.as_ref());
+        let failure = copy.and_then(|copy| copy.rollout.failure.as_ref()?.replica_failure.as_ref());
+        let why = match (problem, failure) {
+            _ if !member.ready => ", and is not Ready".to_owned(),
+            _ if member.cluster_info.paused => ", and is paused".to_owned(),
+            (Some(problem), _) => format!(", and {}", problem.detail),
+            (_, Some(failure)) => format!(", and cannot make pods: {failure}"),
+            _ => String::new(),
+        };
+        (available < wanted || (wanted > 0 && problem.is_some()))
+            .then(|| format!("{name} has {available} of {wanted} available{why}"))
+    };
+    let placed: u64 = others().map(|member| u64::from(record.share(&member.name, total))).sum();
+    let short = Vec::from_iter(others().filter_map(shortfall));
+    if record.share(drained, total) > 0 || (short.is_empty() && placed < total.into()) {
+        let warning = plan.events.iter().find(|event| event.is_warning);
+        let why =
+            warning.map(|event| format!(": {}", event.message.trim_end_matches('.'))).unwrap_or_default();
+        return Some(Obstacle::NoDestination(format!("no other member has taken them{why}")));
+    }
+    (!short.is_empty()).then_some(Obstacle::Replacements(short))
 }

@@ -27,6 +27,9 @@ pub struct Args {
     /// Only this namespace [default: all, or for one object the context's].
     #[arg(short, long)]
     namespace: Option<String>,
+    /// Only this member, and the copies in it.
+    #[arg(long, value_name = "NAME")]
+    member: Option<String>,
     /// Print everything, for scripts.
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -64,7 +67,7 @@ pub async fn status(hub: &HubArgs, args: Args) -> Result<ExitCode> {
     } else {
         args.namespace.clone()
     };
-    let filter = Filter { namespace, object: args.object.clone() };
+    let filter = Filter { namespace, object: args.object.clone(), member: args.member.clone() };
     let reader = StatusReader::open(hub.connect_as(Rights::AnyUser).await?, filter).await?;
     let mut report = reader.read().await?;
     let mut is_output_open = args.render(&report)?.print();

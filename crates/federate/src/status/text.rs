@@ -151,25 +151,6 @@ fn abbreviate(names: &[impl Borrow<str>]) -> String {
     names[..names.len().min(MAX_ITEMS)].join(", ") + &more.unwrap_or_default()
 }
 
-fn state_label(state: State) -> &'static str {
-    match state {
-        State::InSync => "in sync",
-        State::NotReady => "not ready",
-        State::OutOfSync => "out of sync",
-        State::Waiting => "waiting",
-        State::Conflict => "conflict",
-        State::Refused => "refused",
-        State::Removing => "being removed",
-        State::Orphaned => "orphaned",
-        State::Offline => "offline",
-        State::Placed => "placed",
-    }
-}
-
-fn name(object: &Object) -> String {
-    format!("{}/{}", object.kind.to_lowercase(), object.name)
-}
-
 fn ready<'a>(copies: impl IntoIterator<Item = &'a CopyStatus>) -> String {
     let pods = copies
         .into_iter()
@@ -202,9 +183,9 @@ fn objects(all: &[Object], shows_all: bool, lines: &mut Vec<String>) {
         let mut counts = BTreeMap::<_, usize>::new();
         object.copies.iter().for_each(|copy| *counts.entry(copy.state).or_default() += 1);
         let counts: Vec<_> =
-            counts.into_iter().map(|(state, count)| format!("{count} {}", state_label(state))).collect();
+            counts.into_iter().map(|(state, count)| format!("{count} {}", state.label())).collect();
         let copies = if counts.is_empty() { "none".into() } else { counts.join(", ") };
-        [object.namespace.clone(), name(object), ready(&object.copies), copies]
+        [object.namespace.clone(), object.reference(), ready(&object.copies), copies]
     }));
     let mut aligned = Vec::new();
     table(&rows, &mut aligned);
@@ -251,7 +232,7 @@ fn copy_problems(object: &Object) -> impl Iterator<Item = String> {
         groups.entry((copy.state, copy.reason.as_deref())).or_default().push(copy.member.as_str());
     }
     groups.into_iter().map(|((state, reason), names)| {
-        format!("{}: {}", abbreviate(&names), reason.unwrap_or(state_label(state)))
+        format!("{}: {}", abbreviate(&names), reason.unwrap_or(state.label()))
     })
 }
 
@@ -259,7 +240,7 @@ fn detail(object: &Object, lines: &mut Vec<String>) {
     let place = if object.namespace.is_empty() { String::new() } else { format!(" in {}", object.namespace) };
     lines.push(format!(
         "{}{place} is {}.",
-        name(object),
+        object.reference(),
         if object.healthy { "healthy" } else { "not healthy" }
     ));
     lines.extend(object.problems.iter().cloned());
@@ -270,7 +251,7 @@ fn detail(object: &Object, lines: &mut Vec<String>) {
     let row = |copy: &CopyStatus| {
         [
             copy.member.clone(),
-            state_label(copy.state).into(),
+            copy.state.label().into(),
             ready([copy]),
             copy.reason.clone().unwrap_or_default(),
         ]
@@ -308,6 +289,7 @@ mod tests {
             message: "no answer".into(),
             version: None,
             region: None,
+            free: None,
             cordoned: false,
             live: true,
             namespaces: None,
@@ -328,6 +310,7 @@ mod tests {
                 kind: "Deployment".into(),
                 namespace: "shop".into(),
                 name: format!("app-{index}"),
+                policy: None,
                 healthy: false,
                 problems: Vec::new(),
                 copies: (0..50).map(copy).collect(),

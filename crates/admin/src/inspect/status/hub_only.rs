@@ -14,7 +14,7 @@ use federate_state::events;
 use serde_json::{Value, json};
 
 use super::{
-    report::{CopyStatus, Member, Object, Report, State},
+    report::{CopyStatus, EVERY_MEMBER, Member, OTHER_MEMBERS, Object, Report, State},
     selection::{Selection, unless_forbidden},
     uncached,
 };
@@ -195,7 +195,7 @@ fn object_status(
 ) -> Object {
     let Some(record) = object.record() else {
         problems.push("No controller has placed it yet.".into());
-        return Object::new(key, problems, Vec::new());
+        return Object::new(key, None, problems, Vec::new());
     };
     let admits = |member: &&Member| {
         member.namespaces.as_ref().is_none_or(|names| names.iter().any(|name| *name == *key.namespace))
@@ -218,12 +218,12 @@ fn object_status(
             |warning: &&Warning| warning.reason.is_some_and(|reason| State::from(reason) != State::Waiting);
         let warned = warnings.of(object).filter(is_fault).map(|warning| warning.about.member.as_str());
         names.extend(warned.collect::<BTreeSet<_>>());
-        names.push(if names.is_empty() { "every member" } else { "every other member" });
+        names.push(if names.is_empty() { EVERY_MEMBER } else { OTHER_MEMBERS });
     }
     let copies = names
         .into_iter()
         .map(|name| copy_status(object, name, members.iter().find(|member| member.name == name), warnings));
-    Object::new(key, problems, copies.collect())
+    Object::new(key, Some(object), problems, copies.collect())
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ use super::{
     hub_only::{self, Warnings},
     placement, pods,
     report::{CopyStatus, Member, Object, Pods, Released, Report, State},
-    selection::Selection,
+    selection::{Selection, is_forbidden},
     uncached::{FaultReader, Faults},
 };
 use crate::{
@@ -53,7 +53,7 @@ type Findings = (Vec<String>, Vec<CopyStatus>);
 
 /// Reads objects' status for an administrator.
 pub struct LiveReader {
-    inspector: Inspector,
+    pub inspector: Inspector,
     dry_runs: Mutex<DryRuns>,
     faults: FaultReader,
     /// The released copies, and when they were listed.
@@ -79,6 +79,10 @@ impl LiveReader {
         report: &mut Report,
     ) -> Result<(), CommandError> {
         let view = &self.inspector.view;
+        // The caches would otherwise go on showing what this user may no longer read.
+        if let Some(error) = view.hub.error().filter(is_forbidden) {
+            return Err(CommandError::Hub(error));
+        }
         self.inspector.await_members().await;
         self.dry_runs.lock().retain(|_, (_, at)| at.elapsed() < CACHE_TTL);
         let objects = view
@@ -118,8 +122,12 @@ impl LiveReader {
             let reason = is_permanent.then(|| "keeps it; delete it there once nothing uses it".to_owned());
             copies.push(CopyStatus::new(&orphan.member, State::Orphaned, reason));
         }
-        report.objects =
-            found.into_iter().map(|(key, (problems, copies))| Object::new(&key, problems, copies)).collect();
+        report.objects = found
+            .into_iter()
+            .map(|(key, (problems, copies))| {
+                Object::new(&key, view.hub.object(&key).as_deref(), problems, copies)
+            })
+            .collect();
         if !unreachable.is_empty() {
             report.notes.push(format!(
                 "Shown as the hub knows them, since they cannot be read from here: {}.",

@@ -31,7 +31,10 @@ use self::{
     selection::{Selection, is_forbidden, unless_forbidden},
 };
 use super::{Inspector, find_resource};
-use crate::{CommandError, membership::invitations};
+use crate::{
+    CommandError,
+    membership::{invitations, not_a_member},
+};
 
 /// Which objects to show.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +43,8 @@ pub struct Filter {
     pub namespace: Option<String>,
     /// One object, as `KIND/NAME`.
     pub object: Option<String>,
+    /// Only the copies in this member.
+    pub member: Option<String>,
 }
 
 enum Source {
@@ -53,11 +58,16 @@ pub struct StatusReader {
     hub: Client,
     source: Source,
     selection: Selection,
+    member: Option<String>,
 }
 
 impl StatusReader {
     /// Fills the caches of the hub and the members, or falls back to the hub alone if this user may not read them.
-    pub async fn open(hub: Client, Filter { namespace, object }: Filter) -> Result<Self, CommandError> {
+    pub async fn open(
+        hub: Client,
+        Filter { namespace, object, member }: Filter,
+    ) -> Result<Self, CommandError> {
+        member.as_deref().map(check_name).transpose()?;
         let (source, known): (_, Vec<(&'static Resource, bool)>) = match Inspector::open(hub.clone()).await {
             Err(CommandError::Hub(error)) if is_forbidden(&error) => {
                 let (kinds, _) = discovery::all_kinds(&hub).await.map_err(CommandError::Hub)?;
@@ -78,7 +88,7 @@ impl StatusReader {
             })
         };
         let object = object.map(find).transpose()?;
-        Ok(Self { hub, source, selection: Selection { namespace, object } })
+        Ok(Self { hub, source, selection: Selection { namespace, object }, member })
     }
 
     /// Reads the present state. It is an error if the selected object or namespace does not exist and has no released copies.
@@ -89,10 +99,17 @@ impl StatusReader {
             Controller { running: leader.as_ref().map(Option::is_some), leader: leader.flatten() };
         report.paused = unless_forbidden(PauseState::get(&self.hub).await)?
             .is_some_and(|pause_state| pause_state.is_paused());
-        let listed = unless_forbidden(self.hub.list(&Query::all(CLUSTER)).await)?.unwrap_or_default();
+        let listed = unless_forbidden(self.hub.list(&Query::all(CLUSTER)).await)?;
+        let knows_members = listed.is_some();
         let clusters: Vec<Cluster> =
-            listed.into_iter().filter_map(|object| serde_json::from_value(object).ok()).collect();
+            listed.into_iter().flatten().filter_map(|object| serde_json::from_value(object).ok()).collect();
         report.members = clusters.iter().map(member_status).collect();
+        if let Some(name) = &self.member
+            && knows_members
+            && report.members.iter().all(|member| member.name != *name)
+        {
+            return Err(not_a_member(name));
+        }
         match &self.source {
             Source::Live(reader) => reader.fill(&self.hub, &self.selection, &clusters, &mut report).await?,
             Source::HubOnly(kinds) => hub_only::fill(&self.hub, &self.selection, kinds, &mut report).await?,
@@ -107,6 +124,9 @@ impl StatusReader {
         if let Some(why) = report.not_found.take_if(|_| report.released.is_empty()) {
             return Err(CommandError::Refused(why));
         }
+        if let Some(member) = &self.member {
+            report.narrow_to(member, self.selection.object.is_some());
+        }
         report
             .objects
             .sort_by(|a, b| (&a.namespace, &a.name, &a.kind).cmp(&(&b.namespace, &b.name, &b.kind)));
@@ -118,6 +138,14 @@ impl StatusReader {
             && report.objects.iter().all(|object| object.healthy)
             && (!is_everything || report.members.iter().all(|member| member.ready));
         Ok(report)
+    }
+
+    /// The caches, if this user may read the members.
+    pub(crate) fn inspector(&self) -> Option<&Inspector> {
+        match &self.source {
+            Source::Live(reader) => Some(&reader.inspector),
+            Source::HubOnly(_) => None,
+        }
     }
 
     /// The error for a report with no objects, unless an empty report is a valid answer.
@@ -142,7 +170,7 @@ impl StatusReader {
             let has_cluster = |uid: &String| {
                 clusters.iter().any(|cluster| cluster.name_any() == name || cluster.spec.cluster_uid == *uid)
             };
-            if invitation.is_open() {
+            if invitation.is_open() && self.member.as_ref().is_none_or(|member| *member == name) {
                 let until = invitation.expires;
                 report
                     .notes
@@ -181,6 +209,7 @@ fn member_status(cluster: &Cluster) -> Member {
         message: ready.map_or("no controller has probed it yet", |ready| &ready.message).to_owned(),
         version: status.version,
         region: cluster.labels().get(federate_api::keys::REGION).cloned().or(status.region),
+        free: status.free,
         cordoned: cluster.spec.cordoned || cluster.spec.drain.is_some(),
         paused: cluster.spec.paused,
         live: false,

@@ -1,10 +1,17 @@
 //! What `federate status` finds. Scripts rely on its JSON form, so fields may be added but never changed.
 
-use federate_api::{Names, Shape};
-use federate_core::plan::{Problem, ProblemReason};
+use federate_api::{Free, Names, Shape};
+use federate_core::{
+    model::HubObject,
+    plan::{Problem, ProblemReason},
+};
 use serde::Serialize;
 
 use crate::inspect::prune::Leftover;
+
+/// What stands for the members' names, for a user who may not list Clusters.
+pub(super) const EVERY_MEMBER: &str = "every member";
+pub(super) const OTHER_MEMBERS: &str = "every other member";
 
 /// The state of a federation, or of part of it.
 #[derive(Serialize, Debug, Default, PartialEq)]
@@ -54,7 +61,7 @@ pub struct Controller {
 }
 
 /// A member, as its Cluster describes it.
-#[derive(Serialize, Debug, PartialEq)]
+#[derive(Serialize, Debug, Default, PartialEq)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Member {
     pub name: String,
@@ -63,6 +70,9 @@ pub struct Member {
     pub message: String,
     pub version: Option<String>,
     pub region: Option<String>,
+    /// What its nodes have left for pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free: Option<Free>,
     pub cordoned: bool,
     pub paused: bool,
     /// The member was read just now. Otherwise, its copies are shown as the hub knows them.
@@ -82,6 +92,9 @@ pub struct Object {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub namespace: String,
     pub name: String,
+    /// The policy that has placed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
     pub healthy: bool,
     /// What is wrong with its placement as a whole.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -210,6 +223,53 @@ impl From<ProblemReason> for State {
     }
 }
 
+impl State {
+    /// Whether a copy in this state leaves its object healthy.
+    pub fn is_healthy(self) -> bool {
+        matches!(self, Self::InSync | Self::Orphaned | Self::Placed)
+    }
+
+    /// The state in a word or two.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::InSync => "in sync",
+            Self::NotReady => "not ready",
+            Self::OutOfSync => "out of sync",
+            Self::Waiting => "waiting",
+            Self::Conflict => "conflict",
+            Self::Refused => "refused",
+            Self::Removing => "being removed",
+            Self::Orphaned => "orphaned",
+            Self::Offline => "offline",
+            Self::Placed => "placed",
+        }
+    }
+}
+
+impl Report {
+    /// Keeps only what is in one member. With `keeps_objects`, an object that has no copy there stays listed.
+    pub(super) fn narrow_to(&mut self, member: &str, keeps_objects: bool) {
+        self.members.retain(|own| own.name == member);
+        for object in &mut self.objects {
+            let is_named = object.copies.iter().any(|copy| copy.member == member);
+            object.copies.retain(|copy| {
+                copy.member == member || (!is_named && [EVERY_MEMBER, OTHER_MEMBERS].contains(&&*copy.member))
+            });
+            object.healthy = object.problems.is_empty() && object.copies.iter().all(CopyStatus::is_healthy);
+        }
+        self.objects.retain(|object| keeps_objects || !object.copies.is_empty());
+        let objects = &self.objects;
+        self.applications.retain(|own| {
+            objects.iter().any(|object| object.namespace == own.namespace && object.policy == own.policy)
+        });
+        self.released.iter_mut().for_each(|object| object.members.retain(|name| name == member));
+        self.released.retain(|object| !object.members.is_empty());
+        self.failing_pods.retain(|pod| pod.member == member);
+        self.hub_only.clear();
+        self.former_members.clear();
+    }
+}
+
 impl Member {
     /// The controller finds the member ready, and yet it cannot be read from this machine.
     pub(super) fn is_unreachable(&self) -> bool {
@@ -219,7 +279,7 @@ impl Member {
 
 impl CopyStatus {
     pub(super) fn is_healthy(&self) -> bool {
-        matches!(self.state, State::InSync | State::Orphaned | State::Placed)
+        self.state.is_healthy()
     }
 
     pub(super) fn blocked(member: &str, problem: &Problem) -> Self {
@@ -259,8 +319,19 @@ impl Object {
         }
     }
 
-    pub(super) fn new(key: &federate_api::Key, problems: Vec<String>, copies: Vec<CopyStatus>) -> Self {
+    /// As kubectl names it: `deployment/web`.
+    pub fn reference(&self) -> String {
+        format!("{}/{}", self.kind.to_lowercase(), self.name)
+    }
+
+    pub(super) fn new(
+        key: &federate_api::Key,
+        on_hub: Option<&HubObject>,
+        problems: Vec<String>,
+        copies: Vec<CopyStatus>,
+    ) -> Self {
         Self {
+            policy: on_hub.and_then(|object| object.record()?.policy.clone()),
             api_version: key.resource.api_version(),
             kind: key.resource.kind.into(),
             namespace: key.namespace.to_string(),

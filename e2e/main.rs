@@ -21,6 +21,7 @@ mod extremes;
 mod failover;
 mod faults;
 mod gateway;
+mod guides;
 mod helm;
 mod hosted;
 mod jobs;

@@ -1,4 +1,4 @@
-//! Benchmarks of a whole federation on real API servers. docs/performance.md gives the method.
+//! Benchmarks of a whole federation on real API servers. README.md beside this file gives the method.
 //!
 //! Each scenario is a module that gets a sandbox of its own and returns a report. The other modules are
 //! the helpers that scenarios share.

@@ -279,6 +279,9 @@ fn one_member_is_judged_by_its_own_copies() {
         ["member-1", "member-2"].map(|name| status(&s, &format!("-n one-member --member {name}")));
     assert_eq!((well.0, unwell.0), (0, 3), "{well:?} {unwell:?}");
     assert!(!well.1.contains("member-2") && well.1.contains("Members: 1 of 1 ready"), "{}", well.1);
+    s.set_policy(&placement("elsewhere", crate::support::objects::on(&[3])));
+    await_text(|| status(&s, "-n one-member configmap/taken --member member-1").1, "has no copy in member-1");
+    assert_eq!(status(&s, "-n one-member configmap/taken --member member-1").0, 1);
     let (code, printed) = status(&s, "--member member-9");
     assert!(code == 1 && printed.contains("member-9 is not a member"), "{printed}");
 }

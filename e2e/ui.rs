@@ -55,7 +55,9 @@ const LEAST_CONTRAST: &str = r"(() => {
 #[ignore = "needs Chromium and chromedriver; .ci/run installs them"]
 fn the_page_follows_the_fleet_and_works_by_keyboard_in_both_schemes() {
     let s = Scenario::new(local(), "browsed");
-    let (ui, browser) = (Ui::start(&s.sandbox.kubeconfig(GATEWAY), "-n browsed"), Browser::start());
+    let kubeconfig = s.sandbox.kubeconfig(GATEWAY);
+    let ui = Ui::start(Path::new("absent"), &format!("-n browsed --kubeconfig {}", kubeconfig.display()));
+    let browser = Browser::start();
     browser.open(&format!("http://{}{}", ui.address, ui.path));
     browser.evaluate("window.isFirstLoad = true");
     let members = browser.await_text("members", " CPU, ");
@@ -79,9 +81,11 @@ fn the_page_follows_the_fleet_and_works_by_keyboard_in_both_schemes() {
     s.assert_settled();
     s.hub.kubectl("set image deployment/web app=app:2");
     let approvals =
-        browser.await_text("approvals", "federate rollout promote placement/staged -n browsed --release ");
+        browser.await_text("approvals", " rollout promote placement/staged -n browsed --release ");
     browser.await_text("releases", "canary ✓ Done member-1 rest … AwaitingApproval");
-    s.federate(approvals.rsplit("federate ").next().unwrap()).unwrap();
+    let (_, words) = approvals.split_once(" federate --kubeconfig").unwrap();
+    browser.evaluate("getSelection().selectAllChildren(document.querySelector('.command'))");
+    s.federate(&format!("--kubeconfig{words}")).unwrap();
     await_eq(|| browser.text("releases") + &browser.text("approvals"), "");
     s.hub.apply(&placement("staged", on(&[1, 2, 3])));
 
@@ -116,7 +120,7 @@ fn the_page_follows_the_fleet_and_works_by_keyboard_in_both_schemes() {
 
     s.hub.kubectl("delete placement staged");
     browser.open(&format!("http://{}{}", ui.address, ui.path));
-    browser.await_text("approvals", "federate approve placement/staged -n browsed");
+    browser.await_text("approvals", " approve placement/staged -n browsed");
     s.hub.kubectl("delete deployment worker");
     s.federate("approve placement/staged -n browsed").unwrap();
     drop(ui.process);
@@ -133,9 +137,12 @@ fn it_serves_only_loopback_with_the_token_and_only_what_the_user_may_see() {
             s.federate(&format!("ui --listen {address}")).unwrap_err().contains("write a loopback address")
         );
     }
-    let tenant = account(&s, "view");
+    let tenant = account(&s, "edit");
     tenant.kubectl("config set-context --current --namespace viewer");
     let ui = Ui::start(&tenant.kubeconfig, "");
+    // The commands that the page suggests to a tenant need no more rights than theirs.
+    let promote = format!("--kubeconfig {} rollout promote", tenant.kubeconfig.display());
+    assert!(s.federate(&promote).unwrap_err().contains("there is no policy with a rollout"));
     let wrong = format!("/{}/", "0".repeat(32));
     for path in ["/", "/style.css", &wrong, &ui.path[..ui.path.len() - 2], &format!("/x{}", ui.path)] {
         let answer = fetch(ui.address, path);
@@ -153,7 +160,7 @@ fn it_serves_only_loopback_with_the_token_and_only_what_the_user_may_see() {
     let others = ui.get("?namespace=unviewed");
     assert!(others.contains("no such application") && !others.contains("private"), "{others}");
 
-    s.hub.kubectl("delete rolebinding viewer-view");
+    s.hub.kubectl("delete rolebinding viewer-edit");
     let revoked = await_text(|| ui.get("?namespace=viewer"), "this user may list nothing in viewer");
     assert!(!revoked.contains("deployment/web"), "{revoked}");
 }

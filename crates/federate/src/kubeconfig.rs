@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use federate_admin::inspect::text::shell_word;
 use federate_client::{Client, Error, kubeconfig};
 use kube::config::{Cluster, Kubeconfig};
 
@@ -61,6 +62,20 @@ impl HubArgs {
             kubeconfig.contexts.iter().find(|named| named.name == name)?.context.as_ref()?.namespace.clone()
         };
         asked.or_else(of_context).filter(|name| !name.is_empty()).unwrap_or_else(|| "default".into())
+    }
+
+    /// `federate` with the flags that have named this hub, quoted for a shell.
+    pub fn command_line(&self) -> String {
+        let path =
+            self.kubeconfig.as_ref().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
+        let flags = [
+            path.map(|path| format!("--kubeconfig={}", path.display())),
+            self.context.as_ref().map(|name| format!("--context={name}")),
+        ];
+        flags
+            .iter()
+            .flatten()
+            .fold("federate".to_owned(), |line, flag| format!("{line} {}", shell_word(flag)))
     }
 
     /// Connects to the hub, and fails unless the user has an administrator's rights.

@@ -7,7 +7,11 @@ use federate_admin::rollout::{PolicyRelease, Selection};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, sleep};
 
-use crate::{kubeconfig::HubArgs, output::Page, say};
+use crate::{
+    kubeconfig::{HubArgs, Rights},
+    output::Page,
+    say,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A watch that begins right after an apply would otherwise report the release before it.
@@ -56,7 +60,7 @@ pub async fn run(hub: &HubArgs, command: Command) -> Result<ExitCode> {
         namespace: Some(hub.namespace(target.namespace)),
         policy: target.policy,
     };
-    let client = hub.connect().await?;
+    let client = hub.connect_as(Rights::AnyUser).await?;
     match command {
         Command::Promote(Decision { target, release }) => {
             let (release, wave) = select(target).promote(&client, release.as_deref()).await?;

@@ -83,7 +83,7 @@ impl fmt::Display for Obstacle {
                 return write!(f, "waiting for replacements: {named}{more}");
             }
             Self::NoDestination(why) => why,
-            Self::Dns => "waiting for DNS to stop sending clients there",
+            Self::Dns => "replaced, but DNS may still send clients there",
             Self::Stopping => "stopping",
             Self::Manual => "failover is Manual",
             Self::Frozen => "failover is frozen",
@@ -134,7 +134,6 @@ impl Inspector {
                 Mode::Duplicated if share > 0 && !is_with_volumes => Obstacle::Duplicated,
                 _ if share > 0 && drain == Drain::Safe && is_manual => Obstacle::Manual,
                 _ if share > 0 && drain == Drain::Safe && is_frozen => Obstacle::Frozen,
-                _ if share == 0 && surplus == 0 && standstill.is_none() => Obstacle::Stopping,
                 _ => match standstill {
                     Some(why) => Obstacle::NoDestination(why.into()),
                     None => {
@@ -171,6 +170,12 @@ fn obstacle_to_move(snapshot: &Snapshot, record: &Record, drained: &str, total: 
     if snapshot.is_paused() {
         return Some(Obstacle::NoDestination(format!("it is paused by the annotation {PAUSED}")));
     }
+    if snapshot.members.iter().any(|member| *member.name == *drained && member.cluster_info.paused) {
+        return Some(Obstacle::NoDestination(format!("{drained} is paused")));
+    }
+    if record.share(drained, total) == 0 && record.surplus_in(drained) == 0 {
+        return None;
+    }
     let others = || snapshot.members.iter().filter(|member| *member.name != *drained);
     let plan = federate_core::plan_as_recorded(snapshot);
     let shortfall = |member: &MemberView| {
@@ -182,6 +187,9 @@ fn obstacle_to_move(snapshot: &Snapshot, record: &Record, drained: &str, total: 
         let problem = problem.or(member.dependencies.problem.as_ref());
         let failure = copy.and_then(|copy| copy.rollout.failure.as_ref()?.replica_failure.as_ref());
         let why = match (problem, failure) {
+            _ if !member.ready && member.cluster_info.offline_since.is_none() => {
+                return (wanted > 0).then(|| format!("{name} cannot be read from here"));
+            }
             _ if !member.ready => ", and is not Ready".to_owned(),
             _ if member.cluster_info.paused => ", and is paused".to_owned(),
             (Some(problem), _) => format!(", and {}", problem.detail),

@@ -1,15 +1,16 @@
 //! What `federate ui` shows: the status, the releases and what awaits approval, read with the user's own rights.
 
+mod counts;
 mod pods;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use federate_client::Client;
 pub use pods::{Pod, list_pods, log_tail};
 
 use crate::{
     CommandError,
-    inspect::status::{Filter, Pods, Report, StatusReader},
+    inspect::status::{Filter, Report, StatusReader},
     rollout::{PolicyRelease, Selection},
 };
 
@@ -20,7 +21,7 @@ pub struct Overview {
     pub report: Report,
     /// The last release of each policy with a rollout.
     pub releases: Vec<PolicyRelease>,
-    /// The held changes, by the arguments of `federate approve` that approve them.
+    /// By the arguments of `federate approve`, every change that they would approve, in other namespaces too.
     pub held: BTreeMap<String, Vec<String>>,
 }
 
@@ -64,33 +65,18 @@ impl OverviewReader {
             policies => overview.releases = selection.releases_of(policies?),
         }
         let Some(inspector) = status.inspector() else {
-            // Without the pods, the copies are shown with no counts.
-            let pods = list_pods(&self.hub, self.namespace.as_deref().unwrap_or_default()).await;
-            count_pods(&mut overview.report, &pods.unwrap_or_default());
+            match list_pods(&self.hub, self.namespace.as_deref().unwrap_or_default()).await {
+                Ok(pods) => counts::add_to(&mut overview.report, &pods),
+                Err(error) => overview.report.notes.push(format!("No ready pods are counted: {error}")),
+            }
             return Ok(overview);
         };
-        for held in inspector.held() {
-            let is_selected = self.namespace.as_deref().is_none_or(|namespace| held.is_in(namespace));
-            if let Some(cause) = held.scopes.first().filter(|_| is_selected) {
-                overview.held.entry(cause.to_string()).or_default().push(held.description);
-            }
+        let held = inspector.held();
+        let selected = held.iter().filter(|own| self.namespace.as_deref().is_none_or(|name| own.is_in(name)));
+        for cause in BTreeSet::from_iter(selected.filter_map(|own| own.scopes.first())) {
+            let approved = held.iter().filter(|own| own.scopes.contains(cause));
+            overview.held.insert(cause.to_string(), approved.map(|own| own.description.clone()).collect());
         }
         Ok(overview)
-    }
-}
-
-fn count_pods(report: &mut Report, pods: &[Pod]) {
-    let mut counts = BTreeMap::<_, Pods>::new();
-    for pod in pods.iter().filter(|pod| !pod.is_over) {
-        let count = counts
-            .entry((&*pod.namespace, &*pod.owner, &*pod.member))
-            .or_insert(Pods { ready: 0, wanted: 0 });
-        *count = Pods { ready: count.ready + u32::from(pod.is_ready), wanted: count.wanted + 1 };
-    }
-    for object in &mut report.objects {
-        let owner = object.reference();
-        for copy in &mut object.copies {
-            copy.pods = counts.get(&(&*object.namespace, &*owner, &*copy.member)).copied();
-        }
     }
 }

@@ -5,15 +5,17 @@ use std::collections::HashMap;
 use federate_client::{Client, Error, Query};
 use federate_core::{
     kinds::{self, Kind},
-    model::{clip, count, items, text},
+    model::{items, text},
 };
 use serde_json::Value;
+
+use crate::inspect::status::pods::Diagnosis;
 
 const LOG_LINES: i64 = 100;
 const LOG_BYTES: i64 = 256 << 10;
 
 /// A member's pod.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Pod {
     pub namespace: String,
@@ -28,7 +30,7 @@ pub struct Pod {
     /// Its phase, or the reason why it does not run.
     pub status: String,
     pub restarts: u32,
-    /// The init containers come last.
+    /// A failing container comes first.
     pub containers: Vec<String>,
 }
 
@@ -41,31 +43,22 @@ impl Pod {
     /// `None` for one of the hub's own Pods, which has no owner.
     fn read(pod: &Value) -> Option<Self> {
         let (name, status) = (text(&pod["metadata"]["name"]), &pod["status"]);
-        let statuses =
-            || items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
-        let waiting = statuses().map(|container| &container["state"]["waiting"]["reason"]);
-        let reason = [&status["reason"]].into_iter().chain(waiting).find(|reason| reason.is_string());
+        let Diagnosis { is_ready, failing_container, reason, restarts } = Diagnosis::of(status);
         let is_deleted = pod["metadata"]["deletionTimestamp"].is_string();
         let containers =
             items(&pod["spec"]["containers"]).iter().chain(items(&pod["spec"]["initContainers"]));
+        let mut containers = Vec::from_iter(containers.map(|container| text(&container["name"]).to_owned()));
+        containers.sort_by_key(|name| failing_container.is_none_or(|failing| failing["name"] != *name));
         Some(Self {
             namespace: text(&pod["metadata"]["namespace"]).into(),
             name: name.into(),
             member: name.rsplit_once('.')?.1.into(),
             owner: owner_of(pod)?,
-            is_ready: items(&status["conditions"])
-                .iter()
-                .any(|own| own["type"] == "Ready" && own["status"] == "True"),
+            is_ready,
             is_over: is_deleted || ["Succeeded", "Failed"].contains(&text(&status["phase"])),
-            status: if is_deleted {
-                "Terminating".into()
-            } else {
-                clip(reason.unwrap_or(&status["phase"]), 64)
-            },
-            restarts: statuses()
-                .filter_map(|container| count(&container["restartCount"]))
-                .fold(0, u32::saturating_add),
-            containers: containers.map(|container| text(&container["name"]).to_owned()).collect(),
+            status: if is_deleted { "Terminating".into() } else { reason },
+            restarts,
+            containers,
         })
     }
 }

@@ -303,6 +303,7 @@ mod tests {
                     state,
                     pods: Some(Pods { ready: 1, wanted: 1 }),
                     reason: reason.map(Into::into),
+                    share: None,
                 }
             };
             Object {

@@ -1,6 +1,6 @@
 //! One application's page: why it runs where it does, what is wrong, its objects, its pods and one pod's log.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use federate_admin::{
     inspect::status::{Object, State},
@@ -82,7 +82,7 @@ impl<'a> Application<'a> {
         for object in self.found() {
             let mut groups = BTreeMap::<_, Vec<_>>::new();
             for copy in object.copies.iter().filter(|copy| self.view.shows_member(&copy.member)) {
-                if !copy.state.is_healthy() || (copy.state != State::InSync && copy.reason.is_some()) {
+                if copy.state != State::InSync && (copy.state != State::Placed || copy.reason.is_some()) {
                     groups
                         .entry(copy.reason.as_deref().unwrap_or(copy.state.label()))
                         .or_default()
@@ -105,6 +105,9 @@ impl<'a> Application<'a> {
         let releases = overview.releases.iter().filter(|release| release.status.namespace == id.namespace);
         let rows = self.found().filter_map(|object| Row::new(object.reference(), None, &[object], view));
         let reasons = self.reasons();
+        let copies = self.objects.iter().flat_map(|object| &object.copies);
+        let offline = copies.filter(|copy| copy.state == State::Offline).map(|copy| copy.member.clone());
+        let offline = Vec::from_iter(BTreeSet::from_iter(offline));
         html! {
             div #title {
                 h1 { (id.to_string()) }
@@ -124,6 +127,7 @@ impl<'a> Application<'a> {
             (matrix::table("Object", rows.collect(), &matrix::by_region(&overview.report.members), view))
             section #pods hidden[id.namespace.is_empty()] {
                 h2 { "Pods" }
+                @if !offline.is_empty() { p.alert { "The pods in " (name_some(&offline)) " are left out, because the hub has lost contact." } }
                 @match pods {
                     Err(error) => p.alert { "The pods cannot be read: " (error) },
                     Ok([]) => p.quiet { "There are none to show. Pods are read through the gateway, which the kubeconfig must name." },
@@ -151,7 +155,7 @@ impl<'a> Application<'a> {
                     @let is_logged = log.is_some_and(|log| log.pod.name == pod.name);
                     th scope="row" { a id={ "pod-" (pod.name) } href=(self.link(pod, "")) aria-current=[is_logged.then_some("true")] { (pod.name) } }
                     td { (pod.member) }
-                    td { (tone_of(pod).badge(if pod.status == "Running" && !pod.is_ready { "NotReady" } else { &pod.status })) }
+                    td { (tone_of(pod).badge(&pod.status)) }
                     td { (pod.restarts) }
                 } } }
             } }

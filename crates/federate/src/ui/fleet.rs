@@ -11,6 +11,7 @@ use federate_admin::{
     rollout::PolicyRelease,
 };
 use federate_api::ReleasePhase;
+use federate_core::plan::name_some;
 use maud::{Markup, html};
 
 use super::{
@@ -22,12 +23,13 @@ use super::{
 /// The most approvals, and the most releases, that are shown.
 const MAX_ITEMS: usize = 20;
 
-pub fn page(overview: &Overview, view: &View) -> Markup {
+/// `program` begins each command that the page suggests.
+pub fn page(overview: &Overview, view: &View, program: &str) -> Markup {
     let report = &overview.report;
     let members = matrix::by_region(&report.members);
     html! {
         h1 #title.spoken { "The fleet" }
-        (approvals(overview))
+        (approvals(overview, program))
         (releases(overview.releases.iter()))
         section #members hidden[members.is_empty()] {
             h2 { "Members " span.quiet { (members.iter().filter(|member| member.ready).count()) " of " (members.len()) " ready" } }
@@ -43,7 +45,31 @@ pub fn page(overview: &Overview, view: &View) -> Markup {
         } }
         (layout::search(view, "Application or object"))
         (matrix::table("Application", rows(report, view), &members, view))
+        (unpropagated(report))
         div #notes.quiet { (some_of(&report.notes, MAX_ITEMS)) }
+    }
+}
+
+/// What the table lacks, since the hub keeps no copies of it.
+fn unpropagated(report: &Report) -> Markup {
+    let name = |kind: &str, namespace: &str, name: &str| {
+        let place = if namespace.is_empty() { String::new() } else { format!(" in {namespace}") };
+        format!("{}/{name}{place}", kind.to_lowercase())
+    };
+    let kept = report
+        .hub_only
+        .iter()
+        .map(|own| format!("{}: {}", name(&own.kind, &own.namespace, &own.name), own.reason));
+    let released = report.released.iter().map(|own| {
+        let (name, members) = (name(&own.kind, &own.namespace, &own.name), name_some(&own.members));
+        format!("{name}: It was deleted on the hub, and its released copies run on in {members}.")
+    });
+    let lines = Vec::from_iter(released.chain(kept));
+    html! {
+        section #unpropagated hidden[lines.is_empty()] {
+            h2 { "Not propagated" }
+            div.card { (some_of(&lines, MAX_ITEMS)) }
+        }
     }
 }
 
@@ -89,7 +115,7 @@ fn member(member: &Member, view: &View) -> Markup {
     }
 }
 
-fn approvals(overview: &Overview) -> Markup {
+fn approvals(overview: &Overview, program: &str) -> Markup {
     let promotions =
         overview.releases.iter().filter(|release| release.status.phase == ReleasePhase::AwaitingApproval);
     let promotions = promotions.map(|PolicyRelease { policy, status, .. }| {
@@ -106,7 +132,7 @@ fn approvals(overview: &Overview) -> Markup {
         section #approvals hidden[all.is_empty()] {
             h2 { "Awaiting approval" }
             @for (command, changes) in all.iter().take(MAX_ITEMS) {
-                div.card { (some_of(changes, 5)) code.command { "federate " (command) } }
+                div.card { (some_of(changes, 5)) code.command { (program) " " (command) } }
             }
             @if all.len() > MAX_ITEMS {
                 p.quiet { "And " (all.len() - MAX_ITEMS) " more, which " code { "federate approve" } " and " code { "federate rollout status -A" } " list." }
@@ -176,6 +202,7 @@ mod tests {
                     state: if is_refused { State::Refused } else { State::InSync },
                     pods: (!is_refused).then_some(Pods { ready: 2, wanted: 2 }),
                     reason: None,
+                    share: None,
                 }
             })),
         };
@@ -188,7 +215,7 @@ mod tests {
     }
 
     fn row_labels(query: &str) -> Vec<String> {
-        let page = page(&large(), &View::parse(query)).into_string();
+        let page = page(&large(), &View::parse(query), "").into_string();
         page.split(r#"<th scope="row" title=""#)
             .skip(1)
             .map(|rest| rest.split('"').next().unwrap().to_owned())
@@ -200,7 +227,7 @@ mod tests {
         let mut all = Vec::from_iter((0..4).flat_map(|page| row_labels(&format!("page={page}"))));
         assert_eq!((&*all[0], row_labels("").len()), ("team-140", 50));
         assert_eq!(row_labels("page=99999"), row_labels("page=3"));
-        let first_page = page(&large(), &View::default()).into_string();
+        let first_page = page(&large(), &View::default(), "").into_string();
         assert!(first_page.contains(r#"Ready</th><th class="member" scope="col"><span>m49<"#));
         all.sort();
         all.dedup();

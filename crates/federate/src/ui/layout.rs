@@ -16,6 +16,8 @@ const STALE_AFTER: Duration = Duration::from_secs(15);
 /// How something fares. Each has a sign of its own, so that colour is never the only cue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
+    /// Nothing is known to run, or to be wrong.
+    Neutral,
     Good,
     Pending,
     Bad,
@@ -23,11 +25,11 @@ pub enum Tone {
 
 impl Tone {
     pub fn class(self) -> &'static str {
-        ["good", "pending", "bad"][self as usize]
+        ["neutral", "good", "pending", "bad"][self as usize]
     }
 
     pub fn sign(self) -> &'static str {
-        ["✓", "…", "!"][self as usize]
+        ["–", "✓", "…", "!"][self as usize]
     }
 
     pub fn badge(self, text: &str) -> Markup {

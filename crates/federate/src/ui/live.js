@@ -2,12 +2,19 @@
 
 const PERIOD_MS = 1500;
 const TIMEOUT_MS = 12000;
+const MAX_DEFERRAL_MS = 5000;
 
 /**
  * The HTML of each part as it was served, by id. The live parts differ once the user types.
  * @type {Map<string, string>}
  */
 const served = new Map();
+
+/**
+ * When each part that has changed was first left as it is, by id.
+ * @type {Map<string, number>}
+ */
+const deferred = new Map();
 
 /**
  * @param {Document} page
@@ -18,13 +25,21 @@ function partsOf(page) {
 }
 
 /**
- * Replacing a part would end a selection, such as that of a command that is being copied.
+ * Replacing a part would end a selection, so it waits a little for text that is being copied.
  * @param {Element} part
  * @returns {boolean}
  */
-function hasSelection(part) {
+function mustWait(part) {
   const selection = getSelection();
-  return selection !== null && !selection.isCollapsed && selection.containsNode(part, true);
+  const isSelected = selection !== null && !selection.isCollapsed && selection.containsNode(part, true);
+  const since = deferred.get(part.id) ?? performance.now();
+  const waits = isSelected && performance.now() - since < MAX_DEFERRAL_MS;
+  if (waits) {
+    deferred.set(part.id, since);
+  } else {
+    deferred.delete(part.id);
+  }
+  return waits;
 }
 
 /**
@@ -46,7 +61,7 @@ function show(next) {
   }
   for (const part of fresh) {
     const shown = document.getElementById(part.id);
-    if (shown && served.get(part.id) !== part.outerHTML && (part.id === "top" || !hasSelection(shown))) {
+    if (shown && served.get(part.id) !== part.outerHTML && !mustWait(shown)) {
       served.set(part.id, part.outerHTML);
       shown.replaceWith(part);
     }

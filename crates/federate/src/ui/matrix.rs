@@ -23,9 +23,10 @@ struct Cell {
     pods: Option<(u64, u64)>,
 }
 
-pub fn tone_of(state: State) -> Tone {
+fn tone_of(state: State) -> Tone {
     match state {
-        _ if state.is_healthy() => Tone::Good,
+        State::InSync => Tone::Good,
+        State::Orphaned | State::Placed => Tone::Neutral,
         State::OutOfSync | State::Waiting | State::Removing => Tone::Pending,
         _ => Tone::Bad,
     }
@@ -41,9 +42,9 @@ impl Cell {
     }
 
     fn tone(&self) -> Tone {
-        let is_short = self.pods.is_some_and(|(ready, wanted)| ready < wanted);
+        let of_pods = self.pods.map(|(ready, wanted)| if ready < wanted { Tone::Bad } else { Tone::Good });
         let tones = self.states.keys().map(|state| tone_of(*state));
-        tones.fold(if is_short { Tone::Bad } else { Tone::Good }, Tone::max)
+        tones.chain(of_pods).max().unwrap_or(Tone::Neutral)
     }
 
     fn render(&self, tone: Tone) -> Markup {
@@ -89,11 +90,11 @@ pub fn table(heading: &str, mut rows: Vec<Row<'_>>, members: &[&Member], view: &
     if rows.is_empty() {
         let is_narrowed = !view.search.is_empty() || !view.member.is_empty();
         return html! { p #matrix.quiet tabindex="-1" {
-            (if is_narrowed { "Nothing matches." } else { "Nothing is propagated yet. Apply a manifest to the hub, and it appears here." })
+            (if is_narrowed { "Nothing matches." } else { "Nothing is propagated to the members yet." })
         } };
     }
     rows.sort_by_key(|row| Reverse(row.tone));
-    let unwell = rows.iter().filter(|row| row.tone != Tone::Good).count();
+    let unwell = rows.iter().filter(|row| row.tone > Tone::Good).count();
     let page = view.page.min((rows.len() - 1) / PAGE_ROWS);
     let (first, end) = (page * PAGE_ROWS, rows.len().min((page + 1) * PAGE_ROWS));
     let shown = &rows[first..end];

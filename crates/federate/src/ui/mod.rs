@@ -54,7 +54,13 @@ pub async fn ui(hub_args: &HubArgs, Args { listen, mut namespace }: Args) -> Res
     let token = format!("{:032x}", rand::random::<u128>());
     say(format!("http://{}/{token}/", listener.local_addr()?));
     warn("Open that in a browser. Whoever has it sees what you may see, until Ctrl-C.");
-    let routes = server::routes(server::Site { token, namespace, hub, latest: latest.clone() });
+    let routes = server::routes(server::Site {
+        token,
+        namespace,
+        program: hub_args.command_line(),
+        hub,
+        latest: latest.clone(),
+    });
     tokio::select! {
         never = listen::serve(listener, routes) => match never {},
         never = latest.keep_fresh(reader) => match never {},

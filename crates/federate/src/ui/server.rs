@@ -32,6 +32,8 @@ pub struct Site {
     pub token: String,
     /// The only namespace that is shown.
     pub namespace: Option<String>,
+    /// The command line that runs `federate` against this hub.
+    pub program: String,
     pub hub: Client,
     pub latest: Latest,
 }
@@ -79,7 +81,7 @@ impl Site {
         let reading = self.latest.get().await;
         let (title, content) = match (&reading.overview, &view.application) {
             (Err(_), _) => (None, Markup::default()),
-            (Ok(overview), None) => (None, fleet::page(overview, view)),
+            (Ok(overview), None) => (None, fleet::page(overview, view, &self.program)),
             (Ok(overview), Some(id)) => (Some(id.to_string()), self.application(overview, view).await),
         };
         layout::page(&reading, self.namespace.as_deref(), title.as_deref(), content)

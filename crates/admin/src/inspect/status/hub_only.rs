@@ -220,9 +220,11 @@ fn object_status(
         names.extend(warned.collect::<BTreeSet<_>>());
         names.push(if names.is_empty() { EVERY_MEMBER } else { OTHER_MEMBERS });
     }
-    let copies = names
-        .into_iter()
-        .map(|name| copy_status(object, name, members.iter().find(|member| member.name == name), warnings));
+    let total = object.total().filter(|_| record.mode == Mode::Divided && object.replicas.is_some());
+    let copies = names.into_iter().map(|name| CopyStatus {
+        share: total.map(|total| record.share(name, total)),
+        ..copy_status(object, name, members.iter().find(|member| member.name == name), warnings)
+    });
     Object::new(key, Some(object), problems, copies.collect())
 }
 

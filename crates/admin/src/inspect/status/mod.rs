@@ -4,7 +4,7 @@
 mod hub_only;
 mod live;
 mod placement;
-mod pods;
+pub(crate) mod pods;
 mod report;
 mod selection;
 mod uncached;
@@ -22,6 +22,8 @@ use federate_core::{
 };
 use federate_state::{discovery, leader, pause::PauseState};
 use kube::ResourceExt;
+#[cfg(test)]
+pub(crate) use report::EVERY_MEMBER;
 pub use report::{
     Application, Controller, CopyStatus, HubOnly, Member, Object, Pod, Pods, Released, Report, State,
 };
@@ -99,7 +101,11 @@ impl StatusReader {
             Controller { running: leader.as_ref().map(Option::is_some), leader: leader.flatten() };
         report.paused = unless_forbidden(PauseState::get(&self.hub).await)?
             .is_some_and(|pause_state| pause_state.is_paused());
-        let listed = unless_forbidden(self.hub.list(&Query::all(CLUSTER)).await)?;
+        let listed = match (self.hub.list(&Query::all(CLUSTER)).await, &self.source) {
+            // A user who has lost their rights is shown nothing more from the caches.
+            (listed, Source::Live(_)) => Some(listed.map_err(CommandError::Hub)?),
+            (listed, Source::HubOnly(_)) => unless_forbidden(listed)?,
+        };
         let knows_members = listed.is_some();
         let clusters: Vec<Cluster> =
             listed.into_iter().flatten().filter_map(|object| serde_json::from_value(object).ok()).collect();
@@ -125,7 +131,16 @@ impl StatusReader {
             return Err(CommandError::Refused(why));
         }
         if let Some(member) = &self.member {
-            report.narrow_to(member, self.selection.object.is_some());
+            let mut copies = report.objects.iter().flat_map(|object| &object.copies);
+            if !knows_members && !copies.any(|copy| copy.member == *member) {
+                return Err(CommandError::Refused(format!(
+                    "this user may not list Clusters, and none of these objects names the member {member}"
+                )));
+            }
+            report.narrow_to(member);
+            if let Some(key) = self.selection.object.as_ref().filter(|_| report.objects.is_empty()) {
+                report.not_found.get_or_insert(format!("{key} has no copy in {member}"));
+            }
         }
         report
             .objects

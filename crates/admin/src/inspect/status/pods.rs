@@ -89,28 +89,57 @@ async fn failing(client: &Client, key: &Key, cluster: &Cluster) -> Result<(Vec<P
     Ok((found.into_iter().map(|(pod, _)| pod).collect(), more))
 }
 
+fn condition<'a>(status: &'a Value, type_: &str) -> Option<&'a Value> {
+    items(&status["conditions"]).iter().find(|condition| condition["type"] == type_)
+}
+
+fn containers(status: &Value) -> impl Iterator<Item = &Value> {
+    items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]))
+}
+
+/// What a pod's status says.
+pub struct Diagnosis<'a> {
+    pub is_ready: bool,
+    /// The status of the container that keeps the pod from being ready.
+    pub failing_container: Option<&'a Value>,
+    /// Why the pod is not ready, or else its phase.
+    pub reason: String,
+    pub restarts: u32,
+}
+
+impl<'a> Diagnosis<'a> {
+    pub fn of(status: &'a Value) -> Self {
+        let is_ready = condition(status, "Ready").is_some_and(|ready| ready["status"] == "True");
+        let is_healthy = |c: &&Value| c["ready"] == true || c["state"]["terminated"]["exitCode"] == 0;
+        let failing_container = containers(status)
+            .filter(|c| !is_healthy(c))
+            .min_by_key(|c| c["state"]["waiting"]["reason"] == "PodInitializing");
+        let reasons = failing_container
+            .into_iter()
+            .flat_map(|c| [&c["state"]["waiting"]["reason"], &c["state"]["terminated"]["reason"]]);
+        let unscheduled = condition(status, "PodScheduled").map(|scheduled| &scheduled["reason"]);
+        let reason = match [&status["reason"]]
+            .into_iter()
+            .chain(reasons)
+            .chain(unscheduled)
+            .find(|reason| reason.is_string())
+        {
+            None if status["phase"] == "Running" && !is_ready => "NotReady".into(),
+            reason => clip(reason.unwrap_or(&status["phase"]), 64),
+        };
+        let restarts =
+            containers(status).filter_map(|c| count(&c["restartCount"])).fold(0, u32::saturating_add);
+        Self { is_ready, failing_container, reason, restarts }
+    }
+}
+
 /// `None` for a pod that is ready, has succeeded, or is being deleted.
 fn diagnose(pod: &Value, namespace: &str, cluster: &Cluster) -> Option<Pod> {
     let status = &pod["status"];
-    let condition =
-        |type_: &str| items(&status["conditions"]).iter().find(|condition| condition["type"] == type_);
-    let is_ready = condition("Ready").is_some_and(|ready| ready["status"] == "True");
+    let Diagnosis { is_ready, failing_container, reason, restarts } = Diagnosis::of(status);
     if is_ready || status["phase"] == "Succeeded" || pod["metadata"]["deletionTimestamp"].is_string() {
         return None;
     }
-    let containers =
-        || items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
-    let is_healthy = |c: &&Value| c["ready"] == true || c["state"]["terminated"]["exitCode"] == 0;
-    let failing_container = containers()
-        .filter(|c| !is_healthy(c))
-        .min_by_key(|c| c["state"]["waiting"]["reason"] == "PodInitializing");
-    let reasons = failing_container
-        .into_iter()
-        .flat_map(|c| [&c["state"]["waiting"]["reason"], &c["state"]["terminated"]["reason"]]);
-    let unscheduled = condition("PodScheduled").map(|scheduled| &scheduled["reason"]);
-    let reason =
-        [&status["reason"]].into_iter().chain(reasons).chain(unscheduled).find(|reason| reason.is_string());
-
     let name = clip(&pod["metadata"]["name"], 253);
     let mut words = vec!["kubectl".to_owned()];
     let annotation = |key: &str| cluster.annotations().get(key).filter(|value| !value.is_empty());
@@ -133,11 +162,8 @@ fn diagnose(pod: &Value, namespace: &str, cluster: &Cluster) -> Option<Pod> {
     words.extend(has_crashed.then(|| "--previous".into()));
     Some(Pod {
         member: cluster.name_any(),
-        reason: reason.map_or_else(
-            || if status["phase"] == "Running" { "NotReady".into() } else { clip(&status["phase"], 64) },
-            |reason| clip(reason, 64),
-        ),
-        restarts: containers().filter_map(|c| count(&c["restartCount"])).fold(0, u32::saturating_add),
+        reason,
+        restarts,
         last_event: None,
         has_ended: status["phase"] == "Failed",
         logs: words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),

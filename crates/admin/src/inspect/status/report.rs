@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::inspect::prune::Leftover;
 
 /// What stands for the members' names, for a user who may not list Clusters.
-pub(super) const EVERY_MEMBER: &str = "every member";
+pub(crate) const EVERY_MEMBER: &str = "every member";
 pub(super) const OTHER_MEMBERS: &str = "every other member";
 
 /// The state of a federation, or of part of it.
@@ -83,7 +83,7 @@ pub struct Member {
 }
 
 /// One object, on the hub or left in members.
-#[derive(Serialize, Debug, PartialEq)]
+#[derive(Serialize, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Object {
@@ -158,10 +158,13 @@ pub struct CopyStatus {
     /// Why the copy is in this state, in words that follow the member's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The member's share of a divided workload, for a user who may not read the members.
+    #[serde(skip)]
+    pub share: Option<u32>,
 }
 
 /// A workload's pods in one member.
-#[derive(Serialize, Clone, Copy, Debug, PartialEq)]
+#[derive(Serialize, Clone, Copy, Debug, Default, PartialEq)]
 pub struct Pods {
     /// The pods that are available.
     pub ready: u32,
@@ -224,11 +227,6 @@ impl From<ProblemReason> for State {
 }
 
 impl State {
-    /// Whether a copy in this state leaves its object healthy.
-    pub fn is_healthy(self) -> bool {
-        matches!(self, Self::InSync | Self::Orphaned | Self::Placed)
-    }
-
     /// The state in a word or two.
     pub fn label(self) -> &'static str {
         match self {
@@ -247,17 +245,15 @@ impl State {
 }
 
 impl Report {
-    /// Keeps only what is in one member. With `keeps_objects`, an object that has no copy there stays listed.
-    pub(super) fn narrow_to(&mut self, member: &str, keeps_objects: bool) {
+    /// Keeps only what is in one member.
+    pub(super) fn narrow_to(&mut self, member: &str) {
         self.members.retain(|own| own.name == member);
         for object in &mut self.objects {
             let is_named = object.copies.iter().any(|copy| copy.member == member);
-            object.copies.retain(|copy| {
-                copy.member == member || (!is_named && [EVERY_MEMBER, OTHER_MEMBERS].contains(&&*copy.member))
-            });
+            object.copies.retain(|copy| copy.member == member || (!is_named && copy.is_of_unnamed_members()));
             object.healthy = object.problems.is_empty() && object.copies.iter().all(CopyStatus::is_healthy);
         }
-        self.objects.retain(|object| keeps_objects || !object.copies.is_empty());
+        self.objects.retain(|object| !object.copies.is_empty());
         let objects = &self.objects;
         self.applications.retain(|own| {
             objects.iter().any(|object| object.namespace == own.namespace && object.policy == own.policy)
@@ -279,15 +275,20 @@ impl Member {
 
 impl CopyStatus {
     pub(super) fn is_healthy(&self) -> bool {
-        self.state.is_healthy()
+        matches!(self.state, State::InSync | State::Orphaned | State::Placed)
     }
 
     pub(super) fn blocked(member: &str, problem: &Problem) -> Self {
         Self::new(member, problem.reason.into(), Some(problem.detail.clone()))
     }
 
-    pub(super) fn new(member: &str, state: State, reason: Option<String>) -> Self {
-        Self { member: member.to_owned(), state, pods: None, reason }
+    pub(crate) fn is_of_unnamed_members(&self) -> bool {
+        [EVERY_MEMBER, OTHER_MEMBERS].contains(&&*self.member)
+    }
+
+    /// A copy with no counts.
+    pub fn new(member: &str, state: State, reason: Option<String>) -> Self {
+        Self { member: member.to_owned(), state, pods: None, reason, share: None }
     }
 }
 

@@ -30,7 +30,7 @@ fn bad_values_fail_the_schema() {
         ("gateway.service.nodePort=30443", "/gateway/service/nodePort"),
         ("gateway.service.type=Ingress", "/gateway/service/type"),
         ("tunnel.url=tunnel.example:443", "/tunnel/url"),
-        ("tunnel.service.nodePort=30443", "/tunnel/service/nodePort"),
+        ("tunnel.service.type=ClusterIP,tunnel.service.nodePort=30443", "/tunnel/service/nodePort"),
         ("certificates.proxy.secretPrefix=mine", "proxy"),
         ("apiServer.serviceRange=999.0.0.0/16", "/apiServer/serviceRange"),
         ("apiServer.extraHosts={a:6443}", "/apiServer/extraHosts/0"),

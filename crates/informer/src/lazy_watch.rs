@@ -83,7 +83,9 @@ impl<T> LazyWatch<T> {
         let serve = async {
             let probe_list = async {
                 let _permit = probe_lists.acquire().await;
-                self.watch.finds_any(client).await.unwrap_or_else(|error| !means_nothing_to_watch(&error))
+                // Boxed, since every member has this future for every kind, and keeps its memory after the list.
+                let found = Box::pin(self.watch.finds_any(client)).await;
+                found.unwrap_or_else(|error| !means_nothing_to_watch(&error))
             };
             let mut is_needed = tokio::select! {
                 biased;

@@ -95,15 +95,20 @@ impl Report {
         let medians = percentile(&self.federate_edits, 50).zip(percentile(&self.floor_edits, 50));
         let figures = [
             (
+                "× the floor until every copy exists",
+                Some(load.copies.div_duration_f64(self.floor.0.copies)),
+                2.0,
+            ),
+            (
                 "× the bare sequence until every copy exists",
                 self.bare.as_ref().map(|(bare, _)| load.copies.div_duration_f64(bare.copies)),
                 1.15,
             ),
-            ("× the floor for one edit", medians.map(|(ours, floor)| ours.div_duration_f64(floor)), 2.0),
+            ("× the floor for one edit", medians.map(|(ours, floor)| ours.div_duration_f64(floor)), 1.7),
             (" hub writes per object", Some(writes.hub.total() as f64 / self.objects as f64), 3.0),
             (" member writes per copy", Some(writes.members.total() as f64 / copies), 1.0),
-            (" ms of CPU per copy", self.usage.map(|(cpu, _)| cpu.as_secs_f64() * 1e3 / copies), 0.6),
-            (" MiB at the peak", self.usage.map(|(_, memory)| memory as f64 / 1024.0), 60.0),
+            (" ms of CPU per copy", self.usage.map(|(cpu, _)| cpu.as_secs_f64() * 1e3 / copies), 0.35),
+            (" MiB at the peak", self.usage.map(|(_, memory)| memory as f64 / 1024.0), 40.0),
         ];
         let mut known = figures.into_iter().filter_map(|(what, figure, most)| Some((what, figure?, most)));
         known.try_for_each(|(what, figure, most)| {

@@ -198,7 +198,9 @@ fn every_way_of_stopping_leaves_no_process_and_up_resumes() {
     ends_and_leaves_nothing(&sandbox, up);
 
     block_on(sandbox.wipe_member(MEMBER)).unwrap();
-    let up = foreground(&sandbox, "The sandbox is ready");
+    // The PATH that `up` suggests must find `federate` too.
+    let own_dir = Path::new(env!("CARGO_BIN_EXE_federate")).parent().unwrap().canonicalize().unwrap();
+    let up = foreground(&sandbox, &own_dir.to_string_lossy());
     assert_eq!(
         succeeds(kubectl(&sandbox, "hub", "get clusters.federate.dev -o name")),
         "",

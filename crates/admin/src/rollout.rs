@@ -112,8 +112,14 @@ impl Selection {
             .collect()
     }
 
-    /// The one release that is under way or has halted. With an `id`, it must be that one.
-    async fn under_way(&self, hub: &Client, id: Option<&str>) -> Result<PolicyRelease, CommandError> {
+    /// The one release that is under way or has halted. With an `id`, it must be that one. `advice` is for a user who
+    /// has none.
+    async fn under_way(
+        &self,
+        hub: &Client,
+        id: Option<&str>,
+        advice: &str,
+    ) -> Result<PolicyRelease, CommandError> {
         let begun = poll(BEGIN_SECONDS, || async {
             let releases = self.read(hub).await?;
             Ok(releases.iter().all(|release| release.status.phase != Phase::Pending).then_some(releases))
@@ -131,10 +137,7 @@ impl Selection {
             ([], Some(id)) => {
                 refuse(format!("the release {id:?} is not under way; a new edit may have replaced it"))
             }
-            ([], None) => refuse(
-                "no release is under way; to take back one that is complete, apply the earlier manifests"
-                    .into(),
-            ),
+            ([], None) => refuse(format!("no release is under way; {advice}")),
             (several, _) => {
                 let policies = Vec::from_iter(several.iter().map(|release| release.policy.to_string()));
                 refuse(format!(
@@ -151,7 +154,8 @@ impl Selection {
         hub: &Client,
         id: Option<&str>,
     ) -> Result<(PolicyRelease, String), CommandError> {
-        let release = self.under_way(hub, id).await?;
+        let release =
+            self.under_way(hub, id, "`federate rollout status` shows how the last one ended").await?;
         let id = &release.status.id;
         let wave = release.next_approval().ok_or_else(|| {
             CommandError::Refused(format!(
@@ -165,7 +169,8 @@ impl Selection {
 
     /// Asks for the release to be rolled back, and returns it.
     pub async fn abort(&self, hub: &Client, id: Option<&str>) -> Result<PolicyRelease, CommandError> {
-        let release = self.under_way(hub, id).await?;
+        let advice = "to take back one that is complete, apply the earlier manifests";
+        let release = self.under_way(hub, id, advice).await?;
         if release.status.phase == Phase::Progressing
             && release.status.waves.iter().all(|wave| ["Done", "Skipped"].contains(&&*wave.state))
         {

@@ -1,6 +1,9 @@
 //! The `up`, `down` and `simulate-nodes` commands.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Context;
 use federate_admin::inspect::text::shell_word;
@@ -158,6 +161,8 @@ async fn example_commands(sandbox: &Sandbox) -> String {
 
 async fn next_steps(sandbox: &Sandbox, dir: &Path, detached: bool) -> String {
     let (kubectl, example_commands) = (sandbox.kubectl(), example_commands(sandbox).await);
+    let own_bin = own_dir_unless_on_path();
+    let bins = kubectl.parent().into_iter().chain(own_bin.as_deref());
     let down = format!("`federate down{}`", dir_flag(dir));
     let (place, stop) =
         if detached { ("", down) } else { (" in another terminal", format!("Ctrl-C or {down}")) };
@@ -173,9 +178,16 @@ The sandbox is ready. Try this{place}:
 Its nodes are simulated, so no container really runs. Logs are in {logs}.
 Stop it with {stop}.",
         hub = quoted(&sandbox.kubeconfig("hub")),
-        bin = quoted(kubectl.parent().unwrap_or(&kubectl)),
+        bin = Vec::from_iter(bins.map(quoted)).join(":"),
         logs = sandbox.logs().display(),
     )
+}
+
+/// The directory of this program, if a shell would not find it there, as after `cargo sandbox`.
+fn own_dir_unless_on_path() -> Option<PathBuf> {
+    let dir = env::current_exe().ok()?.parent()?.to_owned();
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).all(|listed| listed != dir).then_some(dir)
 }
 
 fn dir_flag(dir: &Path) -> String {

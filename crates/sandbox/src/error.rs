@@ -19,7 +19,9 @@ pub enum Error {
     Occupied(PathBuf),
     #[error("the path {0} is not valid UTF-8; choose another")]
     NotUnicode(PathBuf),
-    #[error("there is no sandbox in {0}; start one with `federate up`, or name its directory with --dir")]
+    #[error(
+        "there is no sandbox in {0}; run this where you started it, or name its directory with --dir. `federate up` starts a new one"
+    )]
     NoSandbox(PathBuf),
     #[error("the sandbox state in {path} is unusable ({reason}); restore it, or use another --dir")]
     State { path: PathBuf, reason: String },

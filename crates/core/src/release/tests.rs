@@ -133,4 +133,6 @@ fn a_first_wave_that_selects_no_member_holds_the_release() {
     assert!(
         run.release.reached.is_empty() && run.release.report.message.contains("canary, selects no member")
     );
+    let states = Vec::from_iter(run.release.report.waves.iter().map(|wave| &*wave.state));
+    assert!(states.len() > 1 && states.iter().all(|state| *state == "Waiting"), "{states:?}");
 }

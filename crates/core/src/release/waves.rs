@@ -230,6 +230,13 @@ impl<'a> Stepper<'a> {
         }
     }
 
+    /// Whether the release cannot begin, because a misspelt canary must not send it to production first.
+    fn lacks_first_wave(&self, waves: &[Wave]) -> bool {
+        waves.len() > 1
+            && self.release.reached.is_empty()
+            && !self.seen.members.iter().any(|member| member.wave.as_ref() == Some(&waves[0].name))
+    }
+
     /// With every reached member healthy: reaches more members, waits, or completes the release.
     fn advance(&mut self) {
         let (concerned, waves) = (self.concerned(), self.seen.rollout.all_waves());
@@ -240,11 +247,7 @@ impl<'a> Stepper<'a> {
             return self
                 .wait(Phase::Progressing, format!("the labels of {} have yet to be read", unknown.name));
         }
-        // A misspelt canary must not send the release to production first.
-        if waves.len() > 1
-            && self.release.reached.is_empty()
-            && !self.seen.members.iter().any(|member| is_in(member, &waves[0]))
-        {
+        if self.lacks_first_wave(&waves) {
             return self
                 .wait(Phase::Progressing, format!("its first wave, {}, selects no member", waves[0].name));
         }
@@ -348,12 +351,14 @@ impl<'a> Stepper<'a> {
 
     fn describe_waves(&mut self) {
         let (concerned, release) = (self.concerned(), &*self.release);
-        let mut is_present = true;
+        let (waves, mut is_present) = (self.seen.rollout.all_waves(), true);
+        let is_held = release.report.phase == Phase::Progressing && self.lacks_first_wave(&waves);
         let describe = |wave: Wave| {
             let members = concerned.iter().filter(|member| member.wave.as_ref() == Some(&wave.name));
             let names = Vec::from_iter(members.map(|member| &member.name));
             let has_begun = names.iter().any(|name| release.reached.contains(*name));
             let state = match () {
+                () if is_held => "Waiting".into(),
                 () if release.undone && has_begun => format!("{:?}", release.report.phase),
                 () if release.passed.contains(&wave.name) && has_begun => "Done".into(),
                 () if names.is_empty() || release.passed.contains(&wave.name) => "Skipped".into(),
@@ -368,6 +373,6 @@ impl<'a> Stepper<'a> {
                 state,
             })
         };
-        self.release.report.waves = self.seen.rollout.all_waves().into_iter().filter_map(describe).collect();
+        self.release.report.waves = waves.into_iter().filter_map(describe).collect();
     }
 }

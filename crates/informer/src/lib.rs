@@ -1,9 +1,9 @@
 //! Members' health, caches and node summaries, as one federated view.
 //!
 //! A [`Fleet`] holds a [`Member`] per cluster. Each member probes its API server and, while it is ready, keeps a
-//! [`Store`] per kind in use and a summary of its [`nodes`]. Members share no task or connection, and hold no lock
-//! while they wait, so a member that hangs delays no other. A store keeps only what its [`Watch`] reads from each
-//! object, and answers with [`federate_api::Observed`], which tells "not there" from "not known".
+//! [`Store`] per kind in use and a summary of its [`nodes`]. Members share no task, connection or lock, so a member
+//! that hangs delays no other. A store keeps only what its [`Watch`] reads from each object, and answers with
+//! [`federate_api::Observed`], which tells "not there" from "not known".
 //!
 //! ```no_run
 //! use std::sync::Arc;
@@ -26,7 +26,6 @@
 mod context;
 mod fleet;
 mod health;
-mod key_pool;
 mod lazy_watch;
 mod link;
 mod member;

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Change, Store, key_pool::KeyPool, store::Entry};
+use crate::{Change, Store, store::Entry};
 
 /// How long past its timeout a watch may stay open before it counts as broken.
 const END_TOLERANCE: Duration = Duration::from_secs(10);
@@ -60,7 +60,6 @@ pub struct Watch<T> {
     query: Query,
     read: Arc<Reader<T>>,
     is_namespaced: bool,
-    keys: Option<Arc<KeyPool>>,
 }
 
 impl<T> Watch<T> {
@@ -74,24 +73,12 @@ impl<T> Watch<T> {
 
     /// Like [`Watch::new`], for part of a kind.
     pub fn of(query: Query, read: impl Fn(&Key, Value) -> Option<T> + Send + Sync + 'static) -> Self {
-        Self { query, read: Arc::new(read), is_namespaced: true, keys: None }
+        Self { query, read: Arc::new(read), is_namespaced: true }
     }
 
     /// Sets whether the kind is namespaced. A cluster-scoped kind is never watched in a confined member.
     pub fn namespaced(self, is_namespaced: bool) -> Self {
         Self { is_namespaced, ..self }
-    }
-
-    /// Stores each key once for all members. This saves memory where the members hold objects of the same names.
-    pub fn sharing_keys(self) -> Self {
-        Self { keys: Some(Arc::default()), ..self }
-    }
-
-    fn shared(&self, key: Key) -> Key {
-        match &self.keys {
-            Some(pool) => pool.share(key),
-            None => key,
-        }
     }
 
     /// This watch once per namespace, or unchanged if `namespaces` is `None`.
@@ -100,7 +87,6 @@ impl<T> Watch<T> {
             query: Query { namespace: namespace.into(), ..self.query.clone() },
             read: self.read.clone(),
             is_namespaced: self.is_namespaced,
-            keys: self.keys.clone(),
         };
         match namespaces {
             Some(namespaces) => {
@@ -178,7 +164,7 @@ impl<T> Watch<T> {
             let version = version_of(&object).unwrap_or(0);
             let Some(key) = self.resource().key_of(&object) else { return };
             if let Some(value) = (self.read)(&key, object) {
-                items.insert(self.shared(key), Entry { version, value: Arc::new(value) });
+                items.insert(key, Entry { version, value: Arc::new(value) });
             }
         };
         let version = client.visit(&self.query, keep).await?;
@@ -249,8 +235,6 @@ impl<T> Watch<T> {
             },
             _ => return Err(Error::Malformed),
         };
-        // Only a new object's key is stored.
-        let key = if type_ == "ADDED" { self.shared(key) } else { key };
         store.update(&key, version, value, notify);
         Ok(Some(version))
     }
@@ -352,20 +336,6 @@ mod tests {
         );
         let _ = timeout(Duration::from_secs(20), run).await;
         assert_eq!(Vec::from_iter(store.all().iter().map(|(key, _)| &*key.name)), ["listed", "watched"]);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn two_members_share_the_keys_that_they_list_and_watch() {
-        let client = Client::new(Arc::new(NamelessItems));
-        let origin = Watch::new(&Resource::NODE, |_, _| Some(())).sharing_keys();
-        let stores = [(); 2].map(|()| Store::new(&Resource::NODE));
-        for store in &stores {
-            let watch = origin.confined_to(None).remove(0);
-            let run = watch.run(&client, store, || async { Ok(()) }, |_| {});
-            let _ = timeout(Duration::from_secs(20), run).await;
-        }
-        let pairs = stores[0].all().into_iter().zip(stores[1].all());
-        assert_eq!(Vec::from_iter(pairs.map(|((a, _), (b, _))| Arc::ptr_eq(&a.name, &b.name))), [true, true]);
     }
 
     proptest! {

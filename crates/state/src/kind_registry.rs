@@ -177,7 +177,7 @@ impl KindRegistry {
                 let (query, federation) =
                     (managed_by(&self.federation, kind.resource()), self.federation.clone());
                 let watch = Watch::of(query, move |_, object| MemberObject::read(kind, object, &federation));
-                (kind, Arc::new(watch.namespaced(kind.is_namespaced()).sharing_keys()))
+                (kind, Arc::new(watch.namespaced(kind.is_namespaced())))
             })
         };
         *watches = usage.iter().map(watch).collect();

@@ -108,6 +108,8 @@ fn a_label_edit_is_counted_across_policies() {
         || s.hub.field("clusters/member-3", "/status/held/examples").to_string(),
         "ConfigMap relabel/",
     );
+    // The Cluster's status does not wait for the objects to be planned, and they queue behind all that the hub has.
+    await_eq(|| s.hub.list("events").iter().filter(|event| event["reason"] == "Held").count(), 22);
     s.assert_settled();
     assert_eq!(counts(&s), [22, 0, 22]);
     assert!(s.federate("approve").unwrap().contains("`federate approve cluster/member-3` would:"));

@@ -124,22 +124,23 @@ fn no_history_scatters_an_application_unreported() {
     }
 }
 
-fn set_default_placement(sim: &Simulation, placement: &str) {
+/// Waits until the controller has seen it, since the watches of other kinds could overtake that of Namespaces.
+async fn set_default_placement(sim: &Simulation, placement: &str) {
     sim.upsert(&namespace_key(), json!({"metadata": {"annotations": {DEFAULT_PLACEMENT: placement}}}));
+    sim.rest().await;
 }
 
 #[test]
 fn dividing_breaks_the_promise_and_auto_mends_it_only_with_approval() {
     run(async |sim| {
-        set_default_placement(sim, "divided");
+        set_default_placement(sim, "divided").await;
         let [web, api] = [("web", 3), ("api", 1)].map(|(name, size)| sim.create(DEPLOYMENT, name, size));
         sim.create(SERVICE, "api", 0);
         sim.rest().await;
         assert!(check_meaning(sim, None).unwrap_err().contains("has no pods"));
 
         let before = sim.split(&api);
-        set_default_placement(sim, "auto");
-        sim.rest().await;
+        set_default_placement(sim, "auto").await;
         assert_eq!((sim.split(&web), sim.split(&api), is_scattered(sim, &web)), ([1, 1, 1], before, true));
         approve_all(sim).await.unwrap();
         assert_eq!(sim.split(&web), before.map(|pods| pods * 3));
@@ -195,7 +196,7 @@ fn an_application_leaves_a_member_that_has_no_room_for_part_of_it() {
 #[test]
 fn dependencies_arrive_first_and_leave_last_where_the_default_is_none() {
     run(async |sim| {
-        set_default_placement(sim, "none");
+        set_default_placement(sim, "none").await;
         let [config, unused] = ["config", "unused"].map(|name| sim.create(CONFIG_MAP, name, 0));
         let service = sim.create(SERVICE, "web", 0);
         sim.rest().await;
@@ -231,8 +232,7 @@ fn dependencies_arrive_first_and_leave_last_where_the_default_is_none() {
 #[test]
 fn a_shared_dependency_stays_beside_the_pods_of_an_orphaned_workload() {
     run(async |sim| {
-        set_default_placement(sim, "none");
-        sim.rest().await;
+        set_default_placement(sim, "none").await;
         let config = sim.create(CONFIG_MAP, "config", 0);
         let [web, _] = [("web", A), ("api", B)].map(|(name, member)| {
             let resources = json!([{"kind": "Deployment", "name": name}]);
@@ -254,7 +254,7 @@ fn a_shared_dependency_stays_beside_the_pods_of_an_orphaned_workload() {
 #[test]
 fn a_drain_keeps_the_pods_that_serve_from_a_member_that_lacks_their_service() {
     run(async |sim| {
-        set_default_placement(sim, "divided");
+        set_default_placement(sim, "divided").await;
         let web = sim.create(DEPLOYMENT, "web", 3);
         sim.until_rolled_out(&web).await;
         assert!(

@@ -32,6 +32,8 @@ fn run_in_set(script: impl AsyncFnOnce(&Simulation, &Key)) {
         sim.create(DEPLOYMENT, "web", 3);
         sim.upsert(&SERVICE_EXPORT.key(SHOP, "web"), json!({"spec": {}}));
         sim.until_eq(|| [A, B, C].map(|member| sources(sim, member)), ["a b c"; 3]).await;
+        let conditions = || sim.across(&SERVICE_EXPORT.key(SHOP, "web"), "/status/conditions/0");
+        sim.until(|| conditions().iter().all(Value::is_object)).await;
         script(sim, &set).await;
     });
 }
